@@ -1,0 +1,1 @@
+"""Speed comparisons. Each prints a ratio against a peer or a floor, taken in one run."""

@@ -1,0 +1,1 @@
+"""Federated prediction studies on OMOP CDM data."""

@@ -1,0 +1,26 @@
+"""The base of every document, and the digests that identify them."""
+
+import hashlib
+import json
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+# Names end up in file names, URLs and spreadsheets, so they hold nothing special to any of them.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    # Defaults are left out, so that a later release can add a setting and keep every digest.
+    return value.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+
+
+def digest_of(*parts: Any) -> str:
+    """Identify documents and JSON values by content, whatever the order of their keys."""
+    text = json.dumps(parts, default=_plain, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,52 @@
+"""Errors that people read, and the fixed codes that stand for them outside a site."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """Why a step has no result. Of a failure, only this leaves the site."""
+
+    TOO_FEW_PATIENTS = "too_few_patients"
+    EMPTY_FEATURE_SET = "empty_feature_set"
+    DECLINED = "declined"
+    POLICY_REFUSED = "policy_refused"
+    INVALID_MODEL = "invalid_model"
+    DATA_CHANGED = "data_changed"
+    CDM_UNREACHABLE = "cdm_unreachable"
+    CDM_INVALID = "cdm_invalid"
+    QUERY_FAILED = "query_failed"
+    NOT_CONVERGED = "not_converged"
+    LEARNER_FAILED = "learner_failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    AGENT_CRASHED = "agent_crashed"
+    INTERNAL_ERROR = "internal_error"
+
+    @property
+    def may_retry(self) -> bool:
+        """Asking the gate twice would let a lead watch a count cross the threshold."""
+        return self not in (
+            Code.TOO_FEW_PATIENTS,
+            Code.EMPTY_FEATURE_SET,
+            Code.DECLINED,
+            Code.POLICY_REFUSED,
+        )
+
+
+class IpevError(Exception):
+    """A problem that its reader can mend. The message gives the cause and the remedy."""
+
+
+class StepError(IpevError):
+    """A problem at a site. The lead learns the code; the message stays in the site's log."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Untrusted(IpevError):
+    """A document that failed a check of signature, freshness or content."""
+
+    def __init__(self, check: str, message: str) -> None:
+        super().__init__(f"{check}: {message}")
+        self.check = check

@@ -1,0 +1,1 @@
+"""The data partner's agent: verifies a study, computes locally, releases aggregates."""

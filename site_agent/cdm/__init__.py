@@ -1,0 +1,1 @@
+"""Reads an OMOP CDM: connections, cohorts, populations and features."""

@@ -1,0 +1,1 @@
+"""The disclosure gate: the only code that turns exact results into released ones."""

@@ -1,0 +1,55 @@
+"""The three rules that every release is built from: band, gate and reweight."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protocol.errors import Code, StepError
+
+SMALLEST_BAND = 10
+
+
+def significant(value: float, figures: int) -> float:
+    return float(f"{value:.{figures}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
+
+
+def count_people(person: NDArray[np.int64]) -> int:
+    """Count different people. Rows are in order of person, so each change is a new one."""
+    return int(np.count_nonzero(person[1:] != person[:-1])) + 1 if len(person) else 0
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`k` is the width of a band. Groups are judged by their people, never by their rows."""
+
+    k: int = SMALLEST_BAND
+
+    def __post_init__(self) -> None:
+        if self.k < SMALLEST_BAND or self.k % SMALLEST_BAND:
+            raise ValueError(f"The band width must be a multiple of {SMALLEST_BAND}.")
+
+    def band(self, count: int) -> int | None:
+        """Hide 0 to k; report k + 1 to 2k as 1.5k, and so on."""
+        return None if count <= self.k else (int(count) - 1) // self.k * self.k + self.k // 2
+
+    def band_or_half(self, count: int) -> int:
+        """A band to compute with: a hidden count stands as k / 2."""
+        return self.band(count) or self.k // 2
+
+    def passes(self, person: NDArray[np.int64], outcome: NDArray[np.bool_]) -> bool:
+        return min(count_people(person[outcome]), count_people(person[~outcome])) > self.k
+
+    def require(self, person: NDArray[np.int64], outcome: NDArray[np.bool_], rows: str) -> None:
+        if not self.passes(person, outcome):
+            raise StepError(
+                Code.TOO_FEW_PATIENTS,
+                f"The {rows} need more than {self.k} people with the outcome and more than "
+                f"{self.k} without. Only a wider cohort or a commoner outcome can change that.",
+            )
+
+    def class_weights(self, outcome: NDArray[np.bool_]) -> tuple[float, float]:
+        """Weights of (non-events, events) under which each class weighs what its band says."""
+        events = int(np.count_nonzero(outcome))
+        others = len(outcome) - events
+        return self.band_or_half(others) / others, self.band_or_half(events) / events

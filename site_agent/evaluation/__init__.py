@@ -1,0 +1,1 @@
+"""Exact performance measures. Nothing here is fit to leave a site."""

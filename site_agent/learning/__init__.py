@@ -1,0 +1,1 @@
+"""Splits, feature proposals and learners."""
