@@ -10,10 +10,6 @@ from protocol.errors import Code, StepError
 SMALLEST_BAND = 10
 
 
-def significant(value: float, figures: int) -> float:
-    return float(f"{value:.{figures}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
-
-
 def count_people(person: NDArray[np.int64]) -> int:
     """Count different people. Rows are in order of person, so each change is a new one."""
     return int(np.count_nonzero(person[1:] != person[:-1])) + 1 if len(person) else 0
