@@ -1,0 +1,158 @@
+"""One file of a table, as something that DuckDB can select from."""
+
+import csv
+import glob
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TextIO
+
+import duckdb
+
+from protocol.errors import Code, StepError
+from site_agent.cdm.engines import quoted
+from site_agent.cdm.tables import TABLES, VOCABULARY_TABLES
+
+MAX_LINES_ABOVE_HEADER = 20
+MAX_LINE_BYTES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Shard:
+    label: str
+    relation: str
+    columns: list[tuple[str, str, str]]
+    """Each column's name as a CDM spells it, its name in the relation, and its type there."""
+    decimal_comma: bool = field(default=False, kw_only=True)
+
+    @classmethod
+    def described(cls, database: duckdb.DuckDBPyConnection, relation: str, label: str) -> Self:
+        found = database.execute(f"DESCRIBE SELECT * FROM {relation}").fetchall()
+        return cls(label, relation, [(_tidy(name), quoted(name), kind) for name, kind, *_ in found])
+
+    def position(self, row: int) -> str:
+        return f"row {row}"
+
+    def explain(self, error: duckdb.Error) -> str:
+        return "it is damaged or cut short. Export it again."
+
+
+@dataclass(frozen=True)
+class TextShard(Shard):
+    path: Path
+    header_line: int
+    separator: str
+    quote: str
+
+    def position(self, row: int) -> str:
+        """Blank lines and quoted line breaks make a row's number differ from its line's."""
+        csv.field_size_limit(MAX_LINE_BYTES)
+        with _open(self.path) as file:
+            reader = csv.reader(
+                islice(file, self.header_line, None),
+                delimiter=self.separator,
+                quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            )
+            next(islice(filter(None, reader), row - 1, None), None)
+            return f"line {self.header_line + reader.line_num}"
+
+    def explain(self, error: duckdb.Error) -> str:
+        # DuckDB's message quotes the line, so only its number and the kind of fault are taken.
+        line = re.search(r"CSV Error on Line: (\d+)", str(error))
+        if not line:
+            return "it is damaged, or mixes kinds of line ending. Export it again."
+        if "Invalid unicode" in str(error):
+            return f"line {line[1]} is not UTF-8 text. Save the file as UTF-8."
+        return (
+            f"line {line[1]} does not have the header's {len(self.columns)} fields, or has an "
+            "unclosed quote. Mend or remove that line."
+        )
+
+
+def invalid(message: str) -> StepError:
+    return StepError(Code.CDM_INVALID, message)
+
+
+def literal(text: str | Path) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def parquet_shard(database: duckdb.DuckDBPyConnection, table: str, path: Path, label: str) -> Shard:
+    relation = f"read_parquet({_exact(path)}, hive_partitioning = false)"
+    try:
+        return Shard.described(database, relation, label)
+    except duckdb.Error:
+        raise invalid(
+            f"Table {table}: {label} is not a whole, readable Parquet file. Export it again."
+        ) from None
+
+
+def csv_shard(database: Any, table: str, path: Path, label: str) -> Shard | None:
+    """None for a file with nothing in it, which is how some tools export an empty table."""
+    try:
+        with _open(path) as file:
+            lines = [file.readline(MAX_LINE_BYTES) for _ in range(MAX_LINES_ABOVE_HEADER + 1)]
+    except (OSError, EOFError, zlib.error):
+        raise invalid(
+            f"Table {table}: {label} cannot be read. Check its permissions, and that it is whole."
+        ) from None
+    if not "".join(lines).strip():
+        return None
+    header = next(_headers(table, lines), None)
+    if header is None:
+        raise invalid(
+            f"Table {table}: {label} has no header line with columns such as "
+            f"{', '.join(islice(TABLES[table], 2))}. Save it as UTF-8 with a header, separated by "
+            "commas, semicolons, tabs or bars."
+        )
+    line, separator, names = header
+    # Athena writes tabs and never quotes, so a quote in a concept's name is part of the name.
+    is_athena = separator == "\t" and table in VOCABULARY_TABLES and '"' not in lines[line - 1]
+    quote = "" if is_athena else '"'
+    # Nothing is left to DuckDB's guessing, which may skip lines that do not fit its guess.
+    fields = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(names)))
+    relation = (
+        f"read_csv({_exact(path)}, auto_detect = false, header = true, skip = {line - 1}, "
+        f"delim = '{separator}', quote = '{quote}', escape = '{quote}', columns = {{{fields}}}, "
+        f"compression = '{'gzip' if _is_gzip(path) else 'none'}', hive_partitioning = false, "
+        f"max_line_size = {MAX_LINE_BYTES})"
+    )
+    columns = [(name, f"c{number}", "VARCHAR") for number, name in enumerate(names)]
+    return TextShard(
+        label, relation, columns, path, line, separator, quote, decimal_comma=separator == ";"
+    )
+
+
+def _headers(table: str, lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Lines that name the table's columns: the line's number, its separator and the names."""
+    for number, line in enumerate(lines, start=1):
+        for separator in ",\t;|":
+            names = [
+                _tidy(name) for name in next(csv.reader([line[:50_000]], delimiter=separator), [])
+            ]
+            if len(names) > 1 and TABLES[table].keys() & set(names):
+                yield number, separator, names
+
+
+def _tidy(name: str) -> str:
+    return name.strip().strip('"').lower().replace(" ", "_")
+
+
+def _exact(path: Path) -> str:
+    return literal(glob.escape(str(path.absolute())))
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[TextIO]:
+    opener: Any = gzip.open if _is_gzip(path) else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
+        yield file

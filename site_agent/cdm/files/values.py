@@ -1,0 +1,201 @@
+"""Give a table's columns their CDM types. A value that cannot be read stops the run."""
+
+import re
+from collections import Counter
+
+import duckdb
+
+from site_agent.cdm.files.shards import Shard, TextShard, invalid
+from site_agent.cdm.tables import TABLES, Kind
+
+_INTEGER_TYPES = r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT"
+# The stored types that need no checking, and how each is selected.
+_TYPED: dict[Kind, tuple[str, str]] = {
+    "integer": (_INTEGER_TYPES, "{}"),
+    "number": (rf"{_INTEGER_TYPES}|DOUBLE|FLOAT|DECIMAL.*", "NULLIF(CAST({} AS DOUBLE), 'NaN')"),
+    "date": (r"DATE|TIMESTAMP.*", "CAST({} AS DATE)"),
+    "text": (r".*", "CAST({} AS VARCHAR)"),
+    "flag": (r".*", "CASE WHEN NOT {missing} THEN trim(CAST({} AS VARCHAR)) END"),
+}
+# How R, SQL Server, MySQL and NumPy write a missing value. In a text column these are values.
+_MISSING = r"""('', '""', 'NA', 'NULL', 'null', '\N', 'NaN', 'nan')"""
+
+# DuckDB's own cast would round 1.5, and accept an id that a spreadsheet has cut to 9.22E+18.
+# Below 10^15, the `12.0` of pandas and the `1e+05` of R are exact.
+_INTEGER = r"""CASE
+    WHEN regexp_full_match({0}, '[-+]?\d+') THEN TRY_CAST({0} AS BIGINT)
+    WHEN regexp_full_match({0}, '-?\d{{1,15}}\.0*|-?\d(\.\d{{1,4}})?e\+(0[5-9]|1[0-4])')
+    THEN CAST(CAST({0} AS DOUBLE) AS BIGINT) END"""
+
+_TIME = r"([ T:]\d\d?:\d\d.*)?"
+
+
+def _date(pattern: str, *formats: str) -> str:
+    """SQL for a date of one shape. The day is the one written, whatever time or zone follows."""
+    day = f"regexp_extract({{0}}, '^({pattern}){_TIME}$', 1)"
+    return f"CAST(try_strptime({day}, {list(formats)}) AS DATE)"
+
+
+_YEAR = r"[12]\d\d\d"
+_PLAIN_DATE = "COALESCE({})".format(
+    ", ".join(
+        [
+            "CASE WHEN {0} LIKE '____-__-__' THEN TRY_CAST({0} AS DATE) END",
+            _date(r"\d\d\d\d[-/.]\d\d?[-/.]\d\d?", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
+            _date(rf"{_YEAR}\d\d\d\d(?:\.0)?", "%Y%m%d", "%Y%m%d.0"),
+            _date(
+                rf"\d\d?[- ]?[A-Za-z]+[- ]?{_YEAR}", "%d%b%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y"
+            ),
+            _date(rf"[A-Za-z]+ \d\d?, {_YEAR}", "%b %d, %Y", "%B %d, %Y"),
+        ]
+    )
+)
+_YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]{_YEAR}"
+_DAY_FIRST = _date(_YEAR_LAST, "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")
+_MONTH_FIRST = _date(_YEAR_LAST, "%m/%d/%Y", "%m-%d-%Y")
+# A small number counts as seconds only on the half hour: else it may be a mistyped yyyyMMdd,
+# or a count of days.
+_SECONDS = r"""CASE WHEN regexp_full_match({0}, '-?\d{{1,11}}(\.0*)?') THEN CASE
+    WHEN CAST({0} AS DOUBLE) NOT BETWEEN -1e5 AND 1e8 OR CAST({0} AS DOUBLE) % 1800 = 0
+    THEN DATE '1970-01-01' + CAST(floor(CAST({0} AS DOUBLE) / 86400) AS INTEGER) END END"""
+# A column is read in one of these ways throughout.
+_OTHER_DATES = (
+    f"COALESCE({_PLAIN_DATE}, {_DAY_FIRST})",
+    f"COALESCE({_PLAIN_DATE}, {_MONTH_FIRST})",
+    _SECONDS,
+)
+
+_EXPECTED = {
+    "integer": "a whole number of at most 64 bits, written in full",
+    "number": "a number",
+    "date": "a date spelled like the rest of the column. Write dates as 2020-12-31",
+}
+
+
+def load_table(
+    database: duckdb.DuckDBPyConnection, table: str, shards: list[Shard], name: str
+) -> frozenset[str]:
+    """Make `name` a view of well-typed files, or a checked copy of others. Returns its columns."""
+    columns = _shared_columns(table, shards)
+    kinds = {column: TABLES[table][column] for column in columns}
+    is_typed = not any(_unchecked(shard, kinds) or isinstance(shard, TextShard) for shard in shards)
+    dates = dict.fromkeys(columns, _PLAIN_DATE)
+    while True:
+        query = " UNION ALL ".join(_select(shard, kinds, dates) for shard in shards)
+        try:
+            database.execute(f"CREATE {'VIEW' if is_typed else 'TABLE'} {name} AS {query}")
+            return frozenset(columns)
+        except duckdb.OutOfMemoryException:
+            raise
+        except duckdb.Error as error:
+            _check_layout(database, table, shards, columns)
+            unreadable = re.match(r"Invalid Input Error: unreadable (\w+)", str(error))
+            if not unreadable or dates[unreadable[1]] != _PLAIN_DATE:
+                raise
+            dates[unreadable[1]] = _other_spelling(database, table, shards, unreadable[1])
+
+
+def _shared_columns(table: str, shards: list[Shard]) -> list[str]:
+    counts = [Counter(name for name, _, _ in shard.columns) for shard in shards]
+    columns = [column for column in TABLES[table] if any(count[column] for count in counts)]
+    for shard, count in zip(shards, counts, strict=True):
+        for column in columns or TABLES[table]:
+            if count[column] != 1:
+                raise invalid(
+                    f"Table {table}: {shard.label} has {count[column]} columns named {column}. "
+                    "Every file of a table needs each of its columns once."
+                )
+    return columns
+
+
+def _stored(shard: Shard, column: str) -> tuple[str, str]:
+    return next((stored, kind) for name, stored, kind in shard.columns if name == column)
+
+
+def _text(shard: Shard, column: str) -> str:
+    return f"trim(CAST({_stored(shard, column)[0]} AS VARCHAR))"
+
+
+def _unchecked(shard: Shard, kinds: dict[str, Kind]) -> list[str]:
+    return [
+        column
+        for column, kind in kinds.items()
+        if not re.fullmatch(_TYPED[kind][0], _stored(shard, column)[1])
+    ]
+
+
+def _is_missing(shard: Shard, column: str) -> str:
+    return f"COALESCE({_text(shard, column)} IN {_MISSING}, true)"
+
+
+def _read(shard: Shard, column: str, kind: Kind, date: str) -> str:
+    """SQL for the value, which is null where the text cannot be read."""
+    text = _text(shard, column)
+    if kind == "number":
+        text = f"replace({text}, ',', '.')" if shard.decimal_comma else text
+        return f"TRY_CAST({text} AS DOUBLE)"
+    return (date if kind == "date" else _INTEGER).format(text)
+
+
+def _select(shard: Shard, kinds: dict[str, Kind], dates: dict[str, str]) -> str:
+    values = []
+    unchecked = _unchecked(shard, kinds)
+    for column, kind in kinds.items():
+        missing = _is_missing(shard, column)
+        if column in unchecked:
+            value = _read(shard, column, kind, dates[column])
+            value = (
+                f"CASE WHEN NOT {missing} THEN COALESCE({value}, error('unreadable {column}')) END"
+            )
+        else:
+            value = _TYPED[kind][1].format(_stored(shard, column)[0], missing=missing)
+        values.append(f"{value} AS {column}")
+    query = f"SELECT {', '.join(values)} FROM {shard.relation}"
+    if isinstance(shard, TextShard):  # A spreadsheet saves an empty row as bare separators.
+        query += " WHERE " + " OR ".join(f"{_text(shard, column)} <> ''" for column in kinds)
+    return query
+
+
+def _check_layout(
+    database: duckdb.DuckDBPyConnection, table: str, shards: list[Shard], columns: list[str]
+) -> None:
+    for shard in shards:
+        counts = ", ".join(f"max({_text(shard, column)})" for column in columns)
+        try:
+            database.execute(f"SELECT {counts} FROM {shard.relation}").fetchall()
+        except duckdb.Error as error:
+            raise invalid(f"Table {table}, in {shard.label}: {shard.explain(error)}") from None
+
+
+def _other_spelling(
+    database: duckdb.DuckDBPyConnection, table: str, shards: list[Shard], column: str
+) -> str:
+    """The one way to read every date of a column. Failing that, say where the trouble is."""
+    kind = TABLES[table][column]
+    shards = [shard for shard in shards if _unchecked(shard, {column: kind})]
+
+    def failures(date: str) -> list[tuple[Shard, int, int]]:
+        found = []
+        for shard in shards:
+            fails = (
+                f"NOT {_is_missing(shard, column)} AND ({_read(shard, column, kind, date)}) IS NULL"
+            )
+            numbered = f"SELECT row_number() OVER () AS n, {fails} AS fails FROM {shard.relation}"
+            query = f"SELECT count(*), min(n) FROM ({numbered}) WHERE fails"
+            count, first = database.execute(query).fetchall()[0]
+            found += [(shard, count, first)] if count else []
+        return found
+
+    outcomes = {date: failures(date) for date in _OTHER_DATES[: None if kind == "date" else 1]}
+    fitting = [date for date, failed in outcomes.items() if not failed]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        shard, _, row = failures(_PLAIN_DATE)[0]
+        problem = "the dates could be day first or month first. Write them as 2020-12-31"
+    else:
+        shard, _, row = min(outcomes.values(), key=lambda failed: sum(f[1] for f in failed))[0]
+        problem = f"the value is not {_EXPECTED[kind]}"
+    raise invalid(
+        f"Table {table}, column {column}, {shard.position(row)} of {shard.label}: {problem}."
+    )

@@ -1,0 +1,129 @@
+"""Where a site's CDM is, and how much of the machine may be used to read it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import unquote
+
+from pydantic import ConfigDict, Field, SecretStr, StringConstraints, model_validator
+
+from protocol.document import Document
+from protocol.errors import Code, IpevError, StepError
+
+PASSWORD_VARIABLE = "IPEV_CDM_PASSWORD"
+
+_URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
+# Greedy, because people paste passwords with `@` and `/` unescaped. `host:5432/` is no password.
+_CREDENTIALS = re.compile(r"([^:/?]*):(?!\d+/[^@]*\?)(.*)@(.*)", re.DOTALL)
+_URL_SETTINGS = {
+    "cdm_schema": "cdm_schema",
+    "schema": "cdm_schema",
+    "vocabulary": "vocabulary",
+    "vocabulary_schema": "vocabulary",
+    "scratch_schema": "scratch_schema",
+    "password": "password",
+    "password_file": "password_file",
+    "threads": "threads",
+    "memory": "memory",
+}
+
+Schema = Annotated[str, StringConstraints(pattern=r"^\w[\w.$-]{0,199}$")]
+Memory = Annotated[str, StringConstraints(pattern=r"^(?i)\d+(\.\d+)? ?[MGT](i?B)?$")]
+
+
+class CdmSource(Document):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    location: str = Field(min_length=1)
+    """A folder, a zip, a DuckDB file or a database URL. It never holds a password."""
+    vocabulary: str | None = None
+    """Another folder, zip or DuckDB file, or another schema."""
+    cdm_schema: Schema | None = None
+    scratch_schema: Schema | None = None
+    password_file: Path | None = None
+    threads: int | None = Field(default=None, ge=1)
+    memory: Memory | None = None
+    scratch_folder: Path | None = None
+    password: SecretStr | None = Field(default=None, exclude=True, repr=False)
+    """Taken out of a typed URL. It serves this process and is never stored."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_settings_from_url(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not isinstance(values.get("location"), str | Path):
+            return values
+        location = str(values["location"])
+        if url := _URL.fullmatch(location.strip()):
+            given = {key: value for key, value in values.items() if value is not None}
+            settings = _split_url(url[1].lower(), url[2])
+            return settings | given | {"location": settings["location"]}
+        if re.search(r"(password|pwd)\s*=|:.+@", location, re.IGNORECASE):
+            raise IpevError(
+                "The CDM looks like a connection string. "
+                "Give a URL instead, such as postgresql://user@host:5432/database."
+            )
+        return values | {"location": location}
+
+    @property
+    def scheme(self) -> str | None:
+        """The kind of database server, or None for files on this machine."""
+        url = _URL.fullmatch(self.location)
+        return url[1] if url else None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        if self.memory is None:
+            return None
+        number, unit, suffix = re.split(r" ?([MGT])", self.memory.upper())
+        return int(float(number) * (1024 if suffix == "IB" else 1000) ** ("MGT".index(unit) + 2))
+
+    @property
+    def vocabulary_path(self) -> Path | None:
+        """The vocabulary's own place, unless it is a schema beside the CDM's."""
+        if self.scheme or not self.vocabulary:
+            return None
+        path = Path(self.vocabulary).expanduser()
+        return path if path.exists() or not self.vocabulary.isidentifier() else None
+
+    def absolute(self) -> Self:
+        """The same source, fit to be stored and then read from another working folder."""
+        paths = {"password_file": self.password_file, "scratch_folder": self.scratch_folder}
+        update: dict[str, Any] = {k: v.expanduser().absolute() for k, v in paths.items() if v}
+        if not self.scheme:
+            update["location"] = str(Path(self.location).expanduser().absolute())
+        if self.vocabulary_path:
+            update["vocabulary"] = str(self.vocabulary_path.absolute())
+        return self.model_copy(update=update)
+
+    def read_password(self) -> str | None:
+        if self.password is not None:
+            return self.password.get_secret_value()
+        if self.password_file is None:
+            return os.environ.get(PASSWORD_VARIABLE)
+        try:
+            return self.password_file.expanduser().read_text(encoding="utf-8-sig").rstrip("\r\n")
+        except (OSError, UnicodeError):
+            raise StepError(
+                Code.CDM_UNREACHABLE,
+                f"The password file {self.password_file} cannot be read. "
+                "Check that it exists, is UTF-8 text, and that this user may read it.",
+            ) from None
+
+
+def _split_url(scheme: str, rest: str) -> dict[str, str]:
+    """Our own settings and the password, apart from the URL that the driver gets."""
+    settings = {}
+    if credentials := _CREDENTIALS.fullmatch(rest):
+        settings["password"] = unquote(credentials[2])
+        rest = f"{credentials[1]}@{credentials[3]}"
+    address, _, query = rest.partition("?")
+    for_driver = []
+    for parameter in filter(None, query.split("&")):
+        key, _, value = parameter.partition("=")
+        if setting := _URL_SETTINGS.get(key.lower()):
+            settings[setting] = unquote(value)
+        else:
+            for_driver.append(parameter)
+    query = "?" + "&".join(for_driver) if for_driver else ""
+    return settings | {"location": f"{scheme}://{address}{query}"}
