@@ -1,8 +1,32 @@
 """The one adapter to duckcdm, a port of OHDSI's Circe and SqlRender."""
 
+import re
 from functools import lru_cache
+from typing import Any
 
-from duckcdm import sqlrender
+from duckcdm import circe, sqlrender
+
+_FIRST_OR_LAST = (
+    r"(partition by (pe\.)?person_id order by (pe\.)?start_date (ASC|DESC))\) as ordinal"
+)
+_ABNORMAL = "C.value_as_concept_id in (4155142, 4155143))"
+
+# Each is a pattern in Circe's SQL, and what takes its place.
+_AMENDMENTS = {
+    # Circe leaves ties to the engine, so two runs could keep different events.
+    r"(ORDER BY E\.sort_date \w+, E\.event_id)\)": (
+        r"\1, E.start_date, E.end_date, COALESCE(E.visit_occurrence_id, 0), "
+        r"OP.observation_period_start_date, OP.observation_period_end_date)"
+    ),
+    _FIRST_OR_LAST: r"\1, \2event_id) as ordinal",
+    r"(ORDER BY (op\.observation_period|ppp\.payer_plan_period)_start_date)\)": r"\1, \2_id)",
+    # Its mask of rules is a floating-point sum, which goes wrong beyond 53 rules.
+    r"SUM\(coalesce\(POWER\(cast\(2 as bigint\), (I\.inclusion_rule_id)\), 0\)\)": r"COUNT(\1)",
+    r"POWER\(cast\(2 as bigint\),(\d+)\)-1": r"\1",
+    # Not every engine can truncate, and dropping is enough.
+    r"TRUNCATE TABLE #\w+;": "",
+    r"@cdm_database_schema\.": "@cdm.",
+}
 
 
 @lru_cache(maxsize=512)
@@ -13,3 +37,29 @@ def translate(statement: str, dialect: str) -> tuple[str, ...]:
 
 def split(sql: str) -> list[str]:
     return [statement.strip() for statement in sqlrender.split_sql(sql) if statement.strip()]
+
+
+def cohort_sql(logic: dict[str, Any]) -> tuple[str, str]:
+    """Circe's steps for a validated definition, and then the query for the cohort's rows.
+
+    The steps read `#codesets`. They leave `#qualified_events`, the entry events, and
+    `#inclusion_events`, the rules that each passes.
+    """
+    builder = circe.CohortExpressionQueryBuilder()
+    expression = circe.CohortExpression.from_json(logic)
+    steps = builder.build_expression_query(expression)
+    steps = steps[steps.index("SELECT event_id") : steps.index("DELETE FROM @target_database")]
+    if "AdditionalCriteria" in logic:
+        # Circe repeats this query for every additional criterion.
+        primary = f"({builder.get_primary_events_query(expression.primary_criteria)})"
+        steps = steps.replace(primary, "#primary_events")
+        steps = f"SELECT * INTO #primary_events FROM {primary} PE;\n{steps}"
+    for pattern, amended in _AMENDMENTS.items():
+        steps = re.sub(pattern, amended, steps)
+    if _ABNORMAL in steps:  # Circe tests this column without selecting it.
+        steps = steps.replace(_ABNORMAL, _ABNORMAL.replace("value_as", "abnormal"))
+        steps = steps.replace(
+            "m.range_low", "m.range_low,m.value_as_concept_id abnormal_concept_id"
+        )
+    rows = builder.get_final_cohort_query(expression.censor_window)
+    return sqlrender.render(steps), rows.replace("@target_cohort_id as @cohort_id_field_name, ", "")

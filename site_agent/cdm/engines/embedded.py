@@ -68,7 +68,7 @@ class Embedded(Engine):
             return StepError(
                 Code.CDM_INVALID,
                 f"The CDM lacks the column {column[1].lower()}, which belongs in "
-                f"{', '.join(holders) or 'none of its tables'}. `ipev cdm check` lists what to add.",
+                f"{', '.join(holders) or 'none of its tables'}. Add it to the CDM.",
             )
         # Only these kinds are sure to quote no value from a row.
         if not reason.startswith(("Binder", "Catalog", "Parser", "IO Error")):
