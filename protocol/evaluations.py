@@ -16,13 +16,18 @@ from protocol.released_values import (
     TwoFigures,
 )
 
+MOST_CARRIERS = 20
+
 Rows = Literal["test", "cv", "train", "all"]
 Sex = Literal["female", "male"]
 AgeEdge = Annotated[Identifier, Field(multiple_of=5, le=100)]
 
 
 class RiskBin(Document):
-    """Rows with lower < risk <= upper. The outer edges are 0 and 1, never a patient's value."""
+    """Rows with lower < risk <= upper. The outer edges are 0 and 1, never a patient's value.
+
+    A bin's counts are of rows, as its mean risk is, though it passes the gate by its people.
+    """
 
     lower: TwoFigures
     upper: TwoFigures
@@ -107,5 +112,5 @@ class FeatureUse(Document):
     """
 
     patients: Band
-    carriers: dict[Identifier, Band] = Field(max_length=20)
+    carriers: dict[Identifier, Band] = Field(max_length=MOST_CARRIERS)
     unrecorded_weight: TwoFigures

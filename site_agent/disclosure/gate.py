@@ -33,6 +33,10 @@ class Gate:
         """A band to compute with: a hidden count stands as k / 2."""
         return self.band(count) or self.k // 2
 
+    def lower_edge(self, count: int) -> int:
+        """The smallest count in the same band. A rule that reads it tells no more than the band."""
+        return 0 if count <= self.k else (int(count) - 1) // self.k * self.k + 1
+
     def passes(self, person: NDArray[np.int64], outcome: NDArray[np.bool_]) -> bool:
         return min(count_people(person[outcome]), count_people(person[~outcome])) > self.k
 

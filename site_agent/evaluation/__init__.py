@@ -1,1 +1,1 @@
-"""Exact performance measures. Nothing here is fit to leave a site."""
+"""Exact measures of performance. They stay at the site until `disclosure` rounds them."""
