@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from typing import Any
 
 import psycopg
 import pyarrow as pa
@@ -23,7 +24,7 @@ _ARROW_TYPES = {
     "timestamp": pa.timestamp("us"),
 }
 _SETTINGS = {
-    # A cohort's query has thousands of expressions, which take longer to compile than to run.
+    # Ruling out nested loops inflates a plan's cost, which would set off needless compiling.
     "jit": "off",
     "DateStyle": "ISO, YMD",
     "extra_float_digits": "3",
@@ -70,9 +71,11 @@ class PostgreSql(Engine):
         self.remove_scratch()
 
     def run(self, statement: str) -> None:
+        made = re.search(r"\bCREATE (?:TEMP )?TABLE (\S+)\s+AS\b", statement)
+        if made:
+            self._choose_joins(statement)
         self.connection.execute(statement.encode())
-        # Without statistics the planner takes a scratch table for tiny, and picks nested loops.
-        if self.scratch_schema and (made := re.search(r"CREATE TABLE (\S+)\s+AS", statement)):
+        if made and self.scratch_schema:  # SqlRender adds this only for temporary tables.
             self.connection.execute(f"ANALYZE {made[1]}".encode())
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
@@ -81,6 +84,7 @@ class PostgreSql(Engine):
             (column.name, self._arrow_type(column.type_code)) for column in shape.description or ()
         )
         yield pa.RecordBatch.from_pylist([], schema)
+        self._choose_joins(query)
         # Unlike a cursor, COPY may use a parallel plan, and Arrow parses it with no Python objects.
         with self.connection.cursor().copy(f"COPY ({query}\n) TO STDOUT CSV".encode()) as copy:
             lines = iter(copy)
@@ -145,6 +149,17 @@ class PostgreSql(Engine):
                 what = "VIEW" if kind == "v" else "TABLE"
                 self.run(f"DROP {what} IF EXISTS {quoted(self.scratch_schema, name)}")
 
+    def _choose_joins(self, statement: str) -> None:
+        """Allow nested loops only if each of them looks up an index.
+
+        After a few date windows the planner expects one row where there are thousands, and then
+        runs a whole subquery again for each. That turns a tenth of a second into minutes.
+        """
+        self.connection.execute("SET enable_nestloop = on")
+        ((plans,),) = self.connection.execute(f"EXPLAIN (FORMAT JSON) {statement}".encode())
+        if _rescans(plans[0]["Plan"]):
+            self.connection.execute("SET enable_nestloop = off")
+
     def _arrow_type(self, oid: int) -> pa.DataType:
         known = self.connection.adapters.types.get(oid)
         return _ARROW_TYPES.get(known.name if known else "", pa.string())
@@ -200,6 +215,20 @@ def connect(source: CdmSource) -> Iterator[Engine]:
         finally:
             with suppress(psycopg.Error):
                 engine.remove_scratch()
+
+
+def _rescans(plan: dict[str, Any]) -> bool:
+    children = plan.get("Plans", [])
+    inner = [child for child in children if child["Parent Relationship"] == "Inner"]
+    if plan["Node Type"] == "Nested Loop" and not _is_lookup(inner[0]):
+        return True
+    return any(map(_rescans, children))
+
+
+def _is_lookup(plan: dict[str, Any]) -> bool:
+    if plan["Node Type"] in ("Memoize", "Append"):
+        return all(map(_is_lookup, plan.get("Plans", [])))
+    return "Index Cond" in plan or "Recheck Cond" in plan
 
 
 def _as_kind(column: str, stored_type: str, kind: Kind) -> str:
