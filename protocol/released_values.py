@@ -26,6 +26,12 @@ def significant(value: float, figures: int) -> float:
     return float(f"{value:.{figures}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
+def plain_text(text: str) -> str:
+    """One short line, with nothing in it that could steer a terminal."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in text[:LONGEST_TEXT])
+    return " ".join(printable.split())
+
+
 def _is_band(count: int) -> int:
     if count <= 10 or count % 5:
         raise ValueError("not the middle of a band")

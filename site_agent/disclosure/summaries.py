@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from protocol.released_values import FIRST_LOCAL_CONCEPT, LONGEST_TEXT
+from protocol.released_values import FIRST_LOCAL_CONCEPT, plain_text
 from protocol.releases import AGE_GROUPS, Characteristics, Remaining, Spread, Summary
 from site_agent.disclosure.gate import Gate, count_people
 from site_agent.disclosure.risk_tables import SEXES
@@ -57,7 +57,7 @@ def release_summary(
         days_of_prior_observation=_spread((index - observed_from) / np.timedelta64(1, "D"), gate),
     )
     return Summary(
-        vocabulary_version=_plain_text(vocabulary_version or ""),
+        vocabulary_version=plain_text(vocabulary_version or ""),
         derived_tables=tuple(sorted(derived_tables)),
         inclusion=tuple(map(gate.band, inclusion)),
         attrition=tuple(
@@ -75,7 +75,7 @@ def release_summary(
 def release_names(names: Mapping[int, str]) -> dict[int, str]:
     """Names of standard vocabulary concepts. A local concept's name may be anything at all."""
     return {
-        int(concept): _plain_text(name)
+        int(concept): plain_text(name)
         for concept, name in sorted(names.items())
         if 0 < concept < FIRST_LOCAL_CONCEPT and name
     }
@@ -85,8 +85,3 @@ def _spread(values: np.ndarray, gate: Gate) -> Spread | None:
     if gate.lower_edge(len(values)) <= TOO_FEW_FOR_A_MEAN:
         return None
     return Spread(mean=round(float(values.mean()), 1), sd=round(float(values.std(ddof=1)), 1))
-
-
-def _plain_text(text: str) -> str:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text[:LONGEST_TEXT])
-    return " ".join(printable.split())
