@@ -1,0 +1,63 @@
+"""Puts the Flask application together."""
+
+from flask import Flask, Response, request
+from flask_limiter import Limiter
+from flask_limiter.util import get_remote_address
+from sqlalchemy import exc, select
+from werkzeug.exceptions import HTTPException
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from coordinator import api
+from coordinator.context import Coordinator
+from coordinator.refusal import Refusal
+from coordinator.settings import Settings
+from coordinator.store.database import Database
+from coordinator.store.intake import Intake
+from protocol import wire
+from protocol.errors import Untrusted
+
+# Only failures count, so that a hundred sites behind one address can all join at once.
+FAILED_ATTEMPTS = "20/minute"
+
+
+def create_app(settings: Settings, database: Database) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = api.SMALL_MESSAGE
+    if settings.tls == "proxy":
+        app.wsgi_app = ProxyFix(app.wsgi_app, x_for=1, x_proto=1)  # type: ignore[method-assign]
+    limiter = Limiter(get_remote_address, app=app, storage_uri="memory://")
+    app.extensions["ipev"] = Coordinator(settings, database, Intake(database), limiter)
+    failures = limiter.shared_limit(
+        FAILED_ATTEMPTS, "failures", deduct_when=lambda response: response.status_code >= 400
+    )
+    failures(api.joining)
+    app.register_blueprint(api.joining)
+    app.register_blueprint(api.api)
+
+    @app.get("/health")
+    def health() -> Response:
+        with database.reading() as connection:
+            connection.execute(select(1))
+        return api.as_response(wire.Done())
+
+    @app.errorhandler(exc.OperationalError)
+    def database_is_down(error: exc.OperationalError) -> Response:
+        app.logger.error("The database failed: %s", error.orig)
+        return _problem(503, "unavailable", "The coordinator's database failed. Try again soon.")
+
+    app.register_error_handler(Refusal, lambda it: _problem(it.status, it.code, str(it)))
+    app.register_error_handler(Untrusted, lambda it: _problem(400, it.check, str(it)))
+    app.register_error_handler(HTTPException, _http_problem)
+    return app
+
+
+def _problem(status: int, code: str, message: str) -> Response:
+    return api.as_response(wire.Problem(code=code, message=message), status)
+
+
+def _http_problem(error: HTTPException) -> Response | HTTPException:
+    if not request.path.startswith(wire.API):
+        return error
+    response = _problem(error.code or 500, f"http_{error.code}", error.description or error.name)
+    response.headers.extend(each for each in error.get_headers() if each[0] != "Content-Type")
+    return response

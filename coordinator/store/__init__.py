@@ -1,0 +1,1 @@
+"""The coordinator's database: who has joined, and every signed document."""

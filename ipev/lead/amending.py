@@ -1,0 +1,88 @@
+"""Turns a study file into the next version to sign."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+
+from coordinator.expectations import Unexpected, check_amendment
+from protocol.errors import IpevError
+from protocol.study import Site, Study, StudyDraft
+
+LIFETIME = timedelta(days=365)
+
+
+def next_version(
+    draft: StudyDraft, versions: Sequence[Study], lead: str, confirmed: Mapping[str, str]
+) -> Study:
+    previous = versions[-1] if versions else None
+    roster = draft.sites or (previous.sites if previous else {})
+    if not roster:
+        raise IpevError(
+            f"{draft.name} names no sites. Add `sites: {{NAME: {{}}}}` to its file, or give --site "
+            f"NAME. Your confirmed sites are: {', '.join(confirmed) or 'none yet'}."
+        )
+    sites = {name: _with_key(name, site, confirmed) for name, site in roster.items()}
+    contributors = draft.contributors
+    if contributors is None:
+        frozen = previous.contributors if previous else sites
+        contributors = tuple(name for name in frozen if name in sites)
+
+    today = datetime.now(UTC).date()
+    running = previous.expires if previous and previous.expires >= today else None
+    expires = draft.expires or running or today + LIFETIME
+    if expires < today:
+        raise IpevError(f"expires: {expires} has passed. Give a later date, or remove the line.")
+
+    settled = {"sites": sites, "contributors": contributors, "expires": expires}
+    study = _study(dict(draft) | settled | {"lead": lead, "version": len(versions) + 1})
+    if study.has_supersets and not study.contributors:
+        raise IpevError("contributors: no site is left to propose features. Name some in the file.")
+    keys = {name: key for version in versions for key, name in version.site_keys.items()}
+    try:
+        check_amendment(previous, study, keys)
+    except Unexpected as error:
+        raise IpevError(str(error)) from None
+    return study
+
+
+def is_unchanged(previous: Study, study: Study) -> bool:
+    """Compared as text, since the order of a study's cohorts matters."""
+    first, second = (each.model_dump_json(exclude={"version"}) for each in (previous, study))
+    return first == second
+
+
+def withdrawn(study: Study) -> Study:
+    return _study(dict(study) | {"version": study.version + 1, "withdrawn": True})
+
+
+def without_site(study: Study, site: str) -> Study:
+    sites = {name: entry for name, entry in study.sites.items() if name != site}
+    if not sites:
+        return withdrawn(study)
+    contributors = tuple(name for name in study.contributors if name != site)
+    changes = {"sites": sites, "contributors": contributors, "version": study.version + 1}
+    return _study(dict(study) | changes)
+
+
+def _with_key(name: str, site: Site, confirmed: Mapping[str, str]) -> Site:
+    if name not in confirmed:
+        raise IpevError(
+            f"sites: {name} is not confirmed. Invite it with `ipev site invite {name}`, then run "
+            f"`ipev site confirm {name} FINGERPRINT`; or take it off the roster."
+        )
+    if site.key not in (None, confirmed[name]):
+        raise IpevError(
+            f"sites.{name}.key is not the key that you confirmed, and a site's key cannot change "
+            "within a study. Remove the line, or invite the site under a new name."
+        )
+    return Site(roles=site.roles, key=confirmed[name])
+
+
+def _study(fields: dict[str, Any]) -> Study:
+    try:
+        # By way of its text, so that it equals what the sites will read.
+        return Study.model_validate_json(Study(**fields).model_dump_json(by_alias=True))
+    except ValidationError as error:
+        raise IpevError(error.errors()[0]["msg"].removeprefix("Value error, ") + ".") from None

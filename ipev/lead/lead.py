@@ -1,0 +1,236 @@
+"""Everything that a study lead can do."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import ValidationError
+
+from ipev.lead import amending
+from ipev.lead.following import FollowedStudy
+from ipev.lead.records import Records
+from protocol import joining, wire
+from protocol.document import Document, Name
+from protocol.errors import IpevError
+from protocol.plan import plan_network
+from protocol.private_files import write_private
+from protocol.progress import Progress
+from protocol.releases import FailedAttempt, Release, Retry
+from protocol.signing import Envelope, Signable, fingerprint, open_envelope, public_key, sign
+from protocol.study import ALL_SITES, IMPORTED, OTHER_SITES, Study, StudyDraft, study_id
+from site_agent.client import Client
+from site_agent.keys import create_key, load_key
+
+SETTINGS_FILE = "lead.json"
+KEY_FILE = "lead.key"
+
+
+class LeadSettings(Document):
+    format: Literal[1] = 1
+    name: Name
+    address: joining.Address
+    ca: str | None
+    ca_file: Path | None
+
+
+class Lead:
+    def __init__(self, folder: Path, address: str | None = None) -> None:
+        path = folder / SETTINGS_FILE
+        try:
+            self.settings = settings = LeadSettings.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            raise IpevError(
+                f"{folder} holds no study lead. Run `ipev lead init --invite CODE`, or give the "
+                "right --folder."
+            ) from None
+        except ValidationError:
+            raise IpevError(f"{path} is damaged. Restore it from a backup.") from None
+        self._private_key = load_key(folder / KEY_FILE)
+        self.key = public_key(self._private_key)
+        self.client = Client(
+            address or settings.address, self._private_key, settings.ca, settings.ca_file
+        )
+        self._records = Records(folder / "records.sqlite")
+        self._followed: dict[str, FollowedStudy] = {}
+
+    @classmethod
+    def create(cls, folder: Path, invite_code: str, ca_file: Path | None = None) -> Self:
+        if (folder / SETTINGS_FILE).exists():
+            raise IpevError(f"{folder} already holds a study lead. Give another --folder.")
+        invitation = joining.LeadInvitation.from_code(invite_code)
+        # After a lost answer, the invitation is good only for the key that first used it.
+        path = folder / KEY_FILE
+        key = load_key(path) if path.exists() else create_key(path)
+        client = Client(invitation.address, key, invitation.ca, ca_file)
+        client.call("/leads", wire.Done, wire.LeadEnrolment(token=invitation.token))
+        settings = LeadSettings(
+            name=invitation.lead_name,
+            address=invitation.address,
+            ca=invitation.ca,
+            ca_file=ca_file and ca_file.absolute(),
+        )
+        write_private(folder / SETTINGS_FILE, settings.model_dump_json(indent=2).encode())
+        return cls(folder)
+
+    def invite(self, site: str, days: int = joining.INVITATION_DAYS) -> str:
+        if joining.checked_name(site).lower() in (ALL_SITES, OTHER_SITES, IMPORTED):
+            raise IpevError(f"Results use the name {site} for something else. Choose another.")
+        invitation = joining.Invitation(
+            address=self.client.address,
+            ca=self.settings.ca,
+            lead=self.key,
+            lead_name=self.settings.name,
+            site=site,
+            token=joining.new_token(),
+            expires=datetime.now(UTC) + timedelta(days=days),
+        )
+        digest = joining.token_digest(invitation.token)
+        announcement = wire.NewInvitation(site=site, token_digest=digest, days=days)
+        self.client.call("/invitations", wire.Done, announcement)
+        return invitation.code()
+
+    def sites(self) -> list[wire.EnrolledSite]:
+        """What the coordinator says. A key counts only once it is among the `confirmed`."""
+        return list(self.client.call("/sites", wire.SiteList).sites)
+
+    def confirmed(self) -> dict[str, str]:
+        return self._records.confirmed()
+
+    def confirm(self, site: str, site_fingerprint: str) -> None:
+        """The fingerprint must come from the site itself, and not by way of the coordinator."""
+        keys = [each.key for each in self.sites() if each.name == site and not each.revoked]
+        if not keys:
+            raise IpevError(
+                f"No site has enrolled as {site!r}. It must first run `ipev agent init` with your "
+                "invitation; if it has no connection, import its file with `ipev study import`."
+            )
+        for key in keys:
+            if _digits(fingerprint(key)) == _digits(site_fingerprint):
+                return self._records.confirm(site, key)
+        raise IpevError(
+            f"That is not the fingerprint of the key enrolled as {site}. Check all eight groups "
+            f"with the site. If they are right, someone else used the invitation: run `ipev site "
+            f"revoke {site}` and invite it again."
+        )
+
+    def revoke(self, site: str) -> list[Study]:
+        """Shut a site out, and post a version without it of each study that it is in."""
+        revocation = wire.Revocation(site=joining.checked_name(site))
+        self.client.call("/revocations", wire.Done, revocation)
+        self._records.forget(site)
+        studies = [self.study(name) for name in self.study_names()]
+        affected = [study for study in studies if site in study.sites and not study.withdrawn]
+        return [self._publish(amending.without_site(study, site)) for study in affected]
+
+    def study_names(self) -> list[str]:
+        return sorted({*self._records.cursors(), *(head.name for head in self.client.studies())})
+
+    def versions(self, name: str) -> list[Study]:
+        """Every version so far, or none if the study has not been posted."""
+        return list(self._follow(name).versions)
+
+    def study(self, name: str) -> Study:
+        return self._posted(name).versions[-1]
+
+    def post(self, draft: StudyDraft, ask_again: bool = False) -> Study:
+        """`ask_again` makes a version even if nothing changed, for a site that has declined."""
+        versions = self.versions(draft.name)
+        study = amending.next_version(draft, versions, self.key, self.confirmed())
+        if versions and amending.is_unchanged(versions[-1], study) and not ask_again:
+            return versions[-1]
+        return self._publish(study)
+
+    def withdraw(self, name: str) -> Study:
+        study = self.study(name)
+        return study if study.withdrawn else self._publish(amending.withdrawn(study))
+
+    def documents(self, name: str) -> list[Envelope]:
+        """Every version, retry note and release, verified, in the order of their arrival."""
+        return self._posted(name).envelopes()
+
+    def progress(self, name: str) -> tuple[Study, Progress]:
+        followed = self._posted(name)
+        return followed.versions[-1], followed.progress
+
+    def retry(self, name: str, site: str | None = None) -> list[FailedAttempt]:
+        """Let each failed step be tried once more, unless the disclosure gate refused it."""
+        study, progress = self.progress(name)
+        if site and site not in study.sites:
+            raise IpevError(f"{name} has no site {site!r}. Its sites: {', '.join(study.sites)}.")
+        failures = [
+            FailedAttempt(site=step.site, step=step.receipt.step, attempt=step.receipt.attempt)
+            for steps in plan_network(study, progress).values()
+            for step in steps
+            if site in (None, step.site) and step.state == "failed"
+            if step.receipt and step.code and step.code.may_retry
+        ]
+        if failures:
+            self._send(name, Retry(study=name, failures=tuple(failures)))
+        return failures
+
+    def sign_in_link(self, name: str | None = None) -> str:
+        request = wire.SignInRequest(study=self._posted(name).id if name else None)
+        token = self.client.call("/sign-in-links", wire.SignInToken, request).token
+        return f"{self.client.address}/sign-in?token={token}"
+
+    def documents_for(self, name: str, site: str) -> list[Envelope]:
+        """What a site would fetch for itself, if it had a connection."""
+        followed = self._posted(name)
+        if not any(site in version.sites for version in followed.versions):
+            raise IpevError(f"{site!r} is not a site of {name}. Add it to the roster and post.")
+        pages = self.client.feed(followed.id, site=site)
+        return [envelope for page in pages for envelope in page.documents]
+
+    def deliver(self, envelopes: Sequence[Envelope]) -> tuple[list[str], list[wire.Verdict]]:
+        """Hand in carried documents. Returns the sites enrolled, and the releases' verdicts."""
+        confirmed = set(self.confirmed().values())
+        enrolled = []
+        releases = defaultdict(list)
+        for envelope in envelopes:
+            if envelope.type == "enrolment":
+                enrolment = open_envelope(envelope, joining.Enrolment, [envelope.signer])
+                if enrolment.lead == self.key:
+                    self.client.enrol(envelope)
+                    enrolled.append(enrolment.site)
+            elif envelope.type == "release":
+                release = open_envelope(envelope, Release, confirmed)
+                if release.lead == self.key:
+                    releases[study_id(self.key, release.study)].append(envelope)
+        uploads = (self.client.upload(study, batch) for study, batch in releases.items())
+        return enrolled, [verdict for verdicts in uploads for verdict in verdicts]
+
+    def resend(self, name: str) -> list[wire.Verdict]:
+        """Give a coordinator that was restored from a backup the documents that it has lost."""
+        followed = self._posted(name)
+        return self.client.upload(followed.id, followed.envelopes())
+
+    def _follow(self, name: str) -> FollowedStudy:
+        if name not in self._followed:
+            self._followed[name] = FollowedStudy(name, self.key, self.client, self._records)
+        self._followed[name].refresh()
+        return self._followed[name]
+
+    def _posted(self, name: str) -> FollowedStudy:
+        followed = self._follow(name)
+        if not followed.versions:
+            known = ", ".join(self.study_names()) or "none yet"
+            raise IpevError(f"You have posted no study named {name!r}. Your studies: {known}.")
+        return followed
+
+    def _publish(self, study: Study) -> Study:
+        self._send(study.name, study)
+        return study
+
+    def _send(self, name: str, document: Signable) -> None:
+        envelope = sign(document, self._private_key)
+        (verdict,) = self.client.upload(study_id(self.key, name), [envelope])
+        if verdict.outcome != "stored":
+            raise IpevError(f"The coordinator refused: {verdict.reason}")
+        self._follow(name)
+
+
+def _digits(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
