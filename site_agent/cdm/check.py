@@ -110,7 +110,7 @@ def _readiness(
         uses_dcsi = any(a.name == "Dcsi" for s in feature_settings for a in s.selected())
         if uses_dcsi and not any(map(len, concepts_by_point(cdm, "Dcsi"))):
             message = (
-                "The vocabulary maps none of the DCSI's ICD9CM codes, so nobody has that score."
+                "The vocabulary maps no ICD9CM code of the DCSI, so nobody has that score."
             )
             findings.append(Finding("warning", message, "Add ICD9CM to your Athena download."))
     return findings
@@ -151,7 +151,7 @@ def _metadata(cdm: Cdm) -> Iterator[Finding]:
         yield Finding("info", f"The vocabulary version is {version}.")
     if (sources := count("@cdm.cdm_source") if cdm.columns("cdm_source") else 0) != 1:
         message = (
-            f"The table cdm_source has {sources} rows, so this release of the data has no name."
+            f"The table cdm_source has {sources} rows, so a refresh is harder to notice."
         )
         yield Finding("warning", message, "Give it exactly one row.")
     if "year_of_birth" in cdm.columns("person"):

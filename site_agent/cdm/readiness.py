@@ -54,7 +54,7 @@ def needs_of(
     for table, columns in [*also, *(read for s in feature_settings for read in columns_read(s))]:
         needs[table].update(columns.split())
     for definition in definitions:
-        words = set(re.findall(r"\w+", " ".join(sql.cohort_sql(definition.logic())).lower()))
+        words = set(re.findall(r"\w+", sql.cohort_sql(definition.logic()).steps.lower()))
         tables = definition.tables()
         for table in tables:
             # Which table a shared column name belongs to is left for the query to find out.
