@@ -124,7 +124,7 @@ DOMAINS = {
         "episode",
         """CodesetId First EpisodeStartDate EpisodeEndDate EpisodeNumber Age GenderCS
         EpisodeObjectConceptCS EpisodeTypeCS""",
-        "DOMAIN_CONCEPT DURATION",
+        "DURATION",
     ),
     "CustomEra": Domain(
         None, "era", "First StartDate EndDate AgeAtStart GenderCS Duration", "DURATION VISIT_ID"

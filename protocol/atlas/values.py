@@ -74,14 +74,10 @@ def _label(value: Any) -> Any:
     return " ".join(printable.split())[:MAX_NAME_LENGTH].rstrip()
 
 
-def _safe_text(text: str) -> str:
-    # This is the only free text that reaches SQL. OHDSI's renderer gives meanings to `@`, `#`,
-    # braces and backslashes, and looks for comments and quotes even inside a string.
-    if not re.fullmatch(r"(?:[\w .,:/%+=<>()^!?&-]|(?<=\w)'(?=\w))*", text) or "--" in text:
-        raise ValueError(
-            "may hold only letters, digits, spaces, an apostrophe inside a word, and "
-            ". , : / % + - = < > ( ) ^ ! ? &. Write _ for any other character"
-        )
+def _portable_pattern(text: str) -> str:
+    # In LIKE, a backslash escapes on some engines and a bracket opens a range on others.
+    if not text.isprintable() or "\\" in text or "[" in text:
+        raise ValueError("may not hold \\, [ or a control character. Write _ in its place")
     return text
 
 
@@ -120,7 +116,7 @@ class DateRange(Range):
 
 
 class TextFilter(Part):
-    Text: Annotated[str, Field(max_length=255), AfterValidator(_safe_text)]
+    Text: Annotated[str, Field(max_length=255), AfterValidator(_portable_pattern)] = ""
     Op: Literal["startsWith", "contains", "endsWith", "!startsWith", "!contains", "!endsWith"]
 
 

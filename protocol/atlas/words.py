@@ -133,8 +133,8 @@ def _option(key: str, value: Any, sets: SetNames, is_excluded: bool) -> str:
 
 
 def _comparison(test: Json) -> str:
-    if "Text" in test:
-        return f"{_spaced(test['Op']).replace('!', 'not ')} “{test['Text']}”"
+    if "Value" not in test:
+        return f"{_spaced(test['Op']).replace('!', 'not ')} “{test.get('Text', '')}”"
     ends = [test["Value"], test["Extent"]] if test["Op"].endswith("bt") else [test["Value"]]
     words = _DATE_COMPARISONS if isinstance(test["Value"], str) else _COMPARISONS
     return f"{words[test['Op']]} {' and '.join(str(end).removesuffix('.0') for end in ends)}"

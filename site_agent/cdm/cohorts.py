@@ -39,11 +39,14 @@ class Cohort:
 
 
 def build_cohort(cdm: Cdm, definition: CohortDefinition) -> Cohort:
-    steps, query = sql.cohort_sql(definition.logic())
+    plan = sql.cohort_sql(definition.logic())
     with cdm.scratch_scope():
         _resolve_concept_sets(cdm, definition)
-        cdm.execute(steps)
-        rows = pa.Table.from_arrays(cdm.fetch(query).columns, schema=COHORT_SCHEMA)
+        if plan.patterns:
+            numbers = range(len(plan.patterns))
+            cdm.upload("patterns", pa.table({"pattern_id": numbers, "pattern_text": plan.patterns}))
+        cdm.execute(plan.steps)
+        rows = pa.Table.from_arrays(cdm.fetch(plan.rows).columns, schema=COHORT_SCHEMA)
         attrition = _attrition(cdm, len(definition.rule_names()))
     return Cohort(rows.sort_by([(name, "ascending") for name in rows.column_names]), attrition)
 

@@ -5,7 +5,7 @@ Queries name tables as `@cdm.person` and `@vocab.concept`, and scratch tables as
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
@@ -50,13 +50,14 @@ class Cdm:
         self._found: dict[str, engines.Table | None] = {}
         self._stand_ins: dict[str, str] = {}
         self._scratch: set[str] = set()
+        self._result: Generator[pa.RecordBatch, None, None] | None = None
 
     def execute(self, ohdsi_sql: str) -> None:
         """Run one or several statements."""
         for statement in sql.split(ohdsi_sql):
             translated = self._translate(statement)
             self._scratch.update(name.lower() for name in _CREATED.findall(statement))
-            with self._explained():
+            with self._turn():
                 for step in translated:
                     self.engine.run(step)
             self._scratch.difference_update(name.lower() for name in _DROPPED.findall(statement))
@@ -64,9 +65,12 @@ class Cdm:
     def batches(self, ohdsi_sql: str) -> Iterator[pa.RecordBatch]:
         """A query's rows, in at least one batch. Read them all before the next query."""
         (query,) = self._translate(ohdsi_sql.strip().removesuffix(";"))
-        with self._explained():
-            for batch in self.engine.batches(query):
+        with self._turn():
+            self._result = result = self.engine.batches(query)
+            for batch in result:
                 yield _plain(batch)
+                if self._result is not result:
+                    raise RuntimeError("Another query ran before this one's rows were all read.")
 
     def fetch(self, ohdsi_sql: str) -> pa.Table:
         return pa.Table.from_batches(list(self.batches(ohdsi_sql)))
@@ -79,7 +83,7 @@ class Cdm:
         self.execute(f"CREATE TABLE #{name} ({columns})")
         if table.num_rows:
             (translated,) = sql.translate(self.engine.scratch_name(name), self.engine.dialect)
-            with self._explained():
+            with self._turn():
                 self.engine.insert(translated, table)
 
     def drop(self, *names: str) -> None:
@@ -132,7 +136,7 @@ class Cdm:
 
     def fingerprint(self) -> str:
         """Changes when the CDM is refreshed. It depends on exact counts: keep it at the site."""
-        with self._explained():
+        with self._turn():
             marks = self.engine.change_marks()
         if self.remote:
             # A server's bookkeeping says nothing about the rows behind a view.
@@ -148,7 +152,7 @@ class Cdm:
     def _find(self, table: str) -> engines.Table | None:
         table = table.lower()
         if table not in self._found:
-            with self._explained():
+            with self._turn():
                 self._found[table] = self.engine.find(table) if table in TABLES else None
         return self._found[table]
 
@@ -182,7 +186,12 @@ class Cdm:
         return _SCRATCH_TABLE.sub(self._scratch_name, self._name_of(match[1].lower()))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _turn(self) -> Iterator[None]:
+        """Around each use of the engine, which can do one thing at a time."""
+        if self._result is not None:
+            with suppress(self.engine.driver_error):
+                self._result.close()
+            self._result = None
         try:
             yield
         except self.engine.driver_error as error:

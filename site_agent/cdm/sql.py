@@ -1,6 +1,7 @@
 """The one adapter to duckcdm, a port of OHDSI's Circe and SqlRender."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,7 @@ from duckcdm import circe, sqlrender
 _FIRST_OR_LAST = (
     r"(partition by (pe\.)?person_id order by (pe\.)?start_date (ASC|DESC))\) as ordinal"
 )
+_LIKE = re.compile(r"like '(%?)(\d+)(%?)'")
 _ABNORMAL = "C.value_as_concept_id in (4155142, 4155143))"
 
 # Each is a pattern in Circe's SQL, and what takes its place.
@@ -39,12 +41,21 @@ def split(sql: str) -> list[str]:
     return [statement.strip() for statement in sqlrender.split_sql(sql) if statement.strip()]
 
 
-def cohort_sql(logic: dict[str, Any]) -> tuple[str, str]:
-    """Circe's steps for a validated definition, and then the query for the cohort's rows.
+@dataclass(frozen=True)
+class CohortSql:
+    steps: str
+    """They read `#codesets` and `#patterns`. They leave `#qualified_events`, the entry events,
+    and `#inclusion_events`, the rules that each of these passes."""
+    rows: str
+    """The query for the cohort, after the steps."""
+    patterns: list[str]
+    """For `#patterns`, in the order of their `pattern_id`."""
 
-    The steps read `#codesets`. They leave `#qualified_events`, the entry events, and
-    `#inclusion_events`, the rules that each passes.
-    """
+
+def cohort_sql(logic: dict[str, Any]) -> CohortSql:
+    """Circe's SQL for a validated definition. No text of the definition's is in it."""
+    texts: list[str] = []
+    logic = _number_texts(logic, texts)
     builder = circe.CohortExpressionQueryBuilder()
     expression = circe.CohortExpression.from_json(logic)
     steps = builder.build_expression_query(expression)
@@ -61,5 +72,22 @@ def cohort_sql(logic: dict[str, Any]) -> tuple[str, str]:
         steps = steps.replace(
             "m.range_low", "m.range_low,m.value_as_concept_id abnormal_concept_id"
         )
+    patterns = [""] * len(texts)
+    for before, number, after in _LIKE.findall(steps):
+        patterns[int(number)] = before + texts[int(number)] + after
+    steps = _LIKE.sub(r"like (SELECT pattern_text FROM #patterns WHERE pattern_id = \2)", steps)
     rows = builder.get_final_cohort_query(expression.censor_window)
-    return sqlrender.render(steps), rows.replace("@target_cohort_id as @cohort_id_field_name, ", "")
+    rows = rows.replace("@target_cohort_id as @cohort_id_field_name, ", "")
+    return CohortSql(sqlrender.render(steps), rows, patterns)
+
+
+def _number_texts(part: Any, texts: list[str]) -> Any:
+    """Move each text filter's words to `texts`: SqlRender rewrites even the inside of a string."""
+    if isinstance(part, list):
+        return [_number_texts(item, texts) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if "Op" in part and "Value" not in part:
+        texts.append(part.get("Text", ""))
+        return {"Op": part["Op"], "Text": str(len(texts) - 1)}
+    return {key: _number_texts(value, texts) for key, value in part.items()}

@@ -1,7 +1,7 @@
 """All that differs between database engines. Each has a module with `connect(source)`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
@@ -36,7 +36,7 @@ class Engine(ABC):
     def run(self, statement: str) -> None: ...
 
     @abstractmethod
-    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
         """At least one batch, so that an empty result has columns too."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """DuckDB inside this process, over CSV or Parquet files or a DuckDB file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,11 +36,12 @@ class Embedded(Engine):
         if not statement.startswith("ANALYZE"):  # DuckDB keeps statistics as it writes.
             self.database.execute(statement)
 
-    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
         reader = self.database.sql(query).to_arrow_reader(BATCH_ROWS)
         yield pa.RecordBatch.from_pylist([], reader.schema)
         try:
-            yield from reader
+            with reader:
+                yield from reader
         except (OSError, pa.ArrowException) as error:
             # Arrow passes on an error from the middle of a result as text alone.
             raise self.explain(error) from None

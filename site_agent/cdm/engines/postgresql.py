@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
@@ -78,7 +78,7 @@ class PostgreSql(Engine):
         if made and self.scratch_schema:  # SqlRender adds this only for temporary tables.
             self.connection.execute(f"ANALYZE {made[1]}".encode())
 
-    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
         shape = self.connection.execute(f"SELECT * FROM ({query}\n) q LIMIT 0".encode())
         schema = pa.schema(
             (column.name, self._arrow_type(column.type_code)) for column in shape.description or ()

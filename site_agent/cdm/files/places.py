@@ -23,7 +23,7 @@ MAX_FILES = 200_000
 _TEXT = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
 _PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 # Names that a table's file may have been given: `death_01`, `death (1)`, `omop.death`.
-_NEAR_MISS = r"(.*\.|(cdm|omop)_)?{table}([ _.-]*\(?(part)?[ _-]*\d.*|[ .-].*)?"
+_NEAR_MISS = r"(.*\.|(cdm|omop)_)?{table}([ _(]*(part)?[_-]*\d|[ .-])"
 
 
 class Place(Protocol):
@@ -64,9 +64,13 @@ class Folder:
         self.database, self.path = database, path
         if schema:
             raise invalid(f"{path} holds files, so it has no schema {schema}. Give a path instead.")
-        self.names = self._list()
-        if len(self.names) > MAX_FILES:
+        names = self._list()
+        if len(names) > MAX_FILES:
             raise invalid(f"{path} holds over {MAX_FILES:,} files. Give the CDM's own folder.")
+        self.owners = {name: owner for name in names if (owner := _owner(name))}
+        self.others = [
+            n for n in names if n not in self.owners and _is_data(n) and not _is_debris(n)
+        ]
         if not self._files_of(marker):
             raise invalid(
                 f"{path} has no table {marker}. Give the folder that holds {marker}.csv, "
@@ -81,7 +85,7 @@ class Folder:
         return [shard for shard in shards if shard]
 
     def change_marks(self) -> list[str]:
-        return [self._mark(name) for name in self.names if _owner(name) and not _is_debris(name)]
+        return [self._mark(name) for name in self.owners if not _is_debris(name)]
 
     def _list(self) -> list[PurePosixPath]:
         def stop(error: OSError) -> None:
@@ -102,8 +106,7 @@ class Folder:
         return _file_mark(self.path / name)
 
     def _files_of(self, table: str) -> list[PurePosixPath]:
-        mentions = [name for name in self.names if table in str(name).lower()]
-        owners = {name: owner for name in mentions if _stem(owner := _owner(name)) == table}
+        owners = {name: owner for name, owner in self.owners.items() if _stem(owner) == table}
         if any("_delta_log" in name.parts for name in owners):
             raise invalid(
                 f"The table {table} is a Delta table, whose files include deleted rows. "
@@ -120,12 +123,7 @@ class Folder:
         # Passing over one of these in silence would lose rows.
         strays = [n for n in files if not _is_data(n) and (not readable or owners[n] != n)]
         pattern = re.compile(_NEAR_MISS.format(table=table), re.IGNORECASE)
-        strays += [
-            name
-            for name in mentions
-            if name not in owners and _is_data(name) and not _is_debris(name)
-            if pattern.fullmatch(_PARQUET.sub("", _TEXT.sub("", name.name)))
-        ]
+        strays += [name for name in self.others if pattern.match(name.name)]
         if strays:
             raise invalid(
                 f"{strays[0]} may hold rows of the table {table}, but is not read. Save the table "
@@ -221,19 +219,19 @@ def _file_mark(path: Path) -> str:
     return f"{path.name} {status.st_size} {status.st_mtime_ns}"
 
 
-def _stem(name: PurePosixPath | None) -> str:
-    return name.name.partition(".")[0].lower() if name else ""
+def _stem(name: PurePosixPath) -> str:
+    return re.sub("[ -]", "_", name.name.partition(".")[0].lower())
 
 
 def _owner(name: PurePosixPath) -> PurePosixPath | None:
     """The file or folder, named for a table, that this file is or lies in."""
-    # Innermost first: a folder named `vocabulary` usually holds CONCEPT.csv and its like.
-    owner = next((path for path in (name, *name.parents) if _stem(path) in TABLES), None)
-    if owner == name and _stem(name.parent) == _stem(name) != "vocabulary":
-        return name.parent
-    if owner != name and _stem(owner) == "vocabulary" and not re.search(r"\d", _stem(name)):
-        return None
-    return owner
+    folder = next((path for path in name.parents if _stem(path) in TABLES), None)
+    # A folder named `vocabulary` more often holds a download from Athena than that table's shards.
+    if folder and _stem(folder) == "vocabulary" and not re.match(r"part|data|\d", _stem(name)):
+        folder = None
+    if _stem(name) in TABLES and not (folder and _stem(folder) == _stem(name)):
+        return name
+    return folder
 
 
 def _is_data(name: PurePosixPath) -> bool:

@@ -125,7 +125,8 @@ def _unchecked(shard: Shard, kinds: dict[str, Kind]) -> list[str]:
 
 
 def _is_missing(shard: Shard, column: str) -> str:
-    return f"COALESCE({_text(shard, column)} IN {_MISSING}, true)"
+    spellings = "('')" if column == "person_id" else _MISSING
+    return f"COALESCE({_text(shard, column)} IN {spellings}, true)"
 
 
 def _read(shard: Shard, column: str, kind: Kind, date: str) -> str:

@@ -1,0 +1,88 @@
+"""Rows from Java Circe, for published definitions and for probes of single options."""
+
+import re
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from protocol.atlas import CohortDefinition, read_definition
+from site_agent.cdm import sql
+from site_agent.cdm.cohorts import COHORT_SCHEMA, build_cohort
+from site_agent.cdm.connection import open_cdm
+from site_agent.cdm.source import CdmSource
+from site_agent.cdm.tables import VOCABULARY_TABLES
+from tests.cdm_engines.builders import rows_of
+from tests.cdm_engines.postgres import postgres_cdm
+
+SAMPLE = [
+    "hf_target",
+    "hf_outcome",
+    "porpoise_target_cohort",
+    "porpoise_outcome_cohort",
+    "pl_36",
+    "pl_876",
+    "pl_921",
+    "probe_censor_window",
+    "probe_custom_era_override",
+    "probe_text_contains",
+]
+
+
+@pytest.fixture(scope="module", params=["duckdb", "postgresql"])
+def wide(request, reference, tmp_path_factory):
+    if request.param == "duckdb":
+        with open_cdm(CdmSource(location=str(reference / "cdm/wide"), threads=1)) as cdm:
+            yield cdm
+        return
+    admin_url = request.getfixturevalue("postgres_admin_url")
+    with (
+        postgres_cdm(admin_url, reference / "cdm/wide", tmp_path_factory.mktemp("pw")) as database,
+        open_cdm(database.source) as cdm,
+    ):
+        yield cdm
+
+
+def definition_named(reference, name):
+    return read_definition(reference / f"cohorts/definitions/{name}.json.gz")
+
+
+def every_name(reference):
+    paths = (reference / "cohorts/definitions").iterdir()
+    names = sorted(path.name.removesuffix(".json.gz") for path in paths)
+    assert len(names) > 100
+    return names
+
+
+def assert_equals_circe(cdm, reference, name):
+    expected = pq.read_table(
+        reference / "cohorts/expected.parquet", filters=pc.field("name") == name
+    )
+    cohort = build_cohort(cdm, definition_named(reference, name))
+    assert cohort.rows.schema == COHORT_SCHEMA
+    rows = expected.select(COHORT_SCHEMA.names).to_pylist()
+    assert rows_of(cohort) == sorted(tuple(row.values()) for row in rows), name
+    assert cohort.attrition[-1] >= len(set(expected["subject_id"].to_pylist())), name
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_cohort_equals_circe(wide, reference, name):
+    assert_equals_circe(wide, reference, name)
+
+
+@pytest.mark.slow
+def test_every_cohort_equals_circe(wide, reference):
+    for name in every_name(reference):
+        assert_equals_circe(wide, reference, name)
+
+
+@pytest.mark.slow
+def test_every_definition_survives_a_dump_and_knows_its_tables(reference):
+    for name in every_name(reference):
+        definition = definition_named(reference, name)
+        dumped = definition.model_dump_json()
+        assert CohortDefinition.model_validate_json(dumped).model_dump_json() == dumped
+        assert definition.describe()[0].startswith("Entry: ")
+        steps = sql.cohort_sql(definition.logic()).steps
+        in_sql = set(re.findall(r"@cdm\.(\w+)", steps.lower()))
+        assert definition.tables() - VOCABULARY_TABLES == in_sql, name
