@@ -14,7 +14,7 @@ def simulate(
     out: Annotated[Path, typer.Option(help="The folder for the study and its sites.")],
     people: Annotated[
         int | None,
-        typer.Option(help="About how many people the study has. [default: the demo's size]"),
+        typer.Option(help="About how many people the study has.", show_default="the demo's size"),
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same data.")] = 0,
     full: Annotated[
@@ -28,5 +28,6 @@ def simulate(
     for site, folder in network.sites.items():
         typer.echo(f"{site}: about {network.people[site]:,} simulated people in {folder}")
     sites = [word for site, path in network.sites.items() for word in ("--site", f"{site}={path}")]
-    command = ["ipev", "run", str(network.study), *sites, "--out", str(out / "results")]
+    late = [word for site in network.late for word in ("--late", site)]
+    command = ["ipev", "run", str(network.study), *sites, *late, "--out", str(out / "results")]
     typer.echo(f"\nRun the study with:\n  {shlex.join(command)}")

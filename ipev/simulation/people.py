@@ -96,6 +96,7 @@ class Health:
                 people.index_date[who] = _dates(misfit.years, len(who), rng)
             if misfit.follow_up:
                 people.dies[who] = misfit.dies
+        people.history = np.minimum(people.history, 365 * (people.age - 1))
         return people
 
     def risks(self, people: People) -> dict[str, np.ndarray]:
@@ -126,7 +127,7 @@ class Health:
             age=age,
             female=rng.random(count) < self.site.female,
             index_date=_dates(self.site.years, count, rng),
-            history=np.minimum(_SHORTEST_HISTORY + longer, 365 * (age - 1)).astype(np.int32),
+            history=_SHORTEST_HISTORY + longer.astype(np.int32),
             follow_up=follow_up,
             dies=~early & (rng.random(count) < expit(-3.5 + (age - 55) / 15 + 0.6 * illness)),
             themes=themes,

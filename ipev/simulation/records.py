@@ -128,9 +128,10 @@ class Practice:
         chart = Chart(people)
         self._recent_care(chart, rng)
         self._other_care(chart, rng)
-        for event in self.recipe.entry:
-            self._happen(chart, event, np.arange(len(people)), rng)
         chart.erase(self._forbidden)
+        for event in self.recipe.entry:
+            spared = self._forbidden[:, self.vocabulary.positions(event.concepts)][people.misfit]
+            self._happen(chart, event, np.flatnonzero(~spared.any(axis=1)), rng)
         for number, misfit in enumerate(self.recipe.misfits.values()):
             for event in misfit.events:
                 self._happen(chart, event, np.flatnonzero(people.misfit == number), rng)

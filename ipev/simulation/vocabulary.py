@@ -35,7 +35,7 @@ THEMES = {
     "habits": Theme(-0.15, 432586, 21604180),
     "gut": Theme(0.0, 4201745, 21600001),
     "nerves": Theme(0.05, 376337, 21604180),
-    "cancer": Theme(0.25, 438112, 21601386),
+    "cancer": Theme(0.25, 4274025, 21601386),
     "infection": Theme(-0.10, 432250, 21602795),
     "skin": Theme(0.05, 4317258, 21601907),
     "senses": Theme(0.35, 4134440, 21603550),
@@ -43,6 +43,8 @@ THEMES = {
 
 # Domain, vocabulary, class and standard flag.
 KINDS = {
+    "none": ("Metadata", "None", "Undefined", None),
+    "cdm": ("Metadata", "CDM", "CDM", "S"),
     "gender": ("Gender", "Gender", "Gender", "S"),
     "race": ("Race", "Race", "Race", "S"),
     "ethnicity": ("Ethnicity", "Ethnicity", "Ethnicity", "S"),
@@ -152,7 +154,7 @@ class Vocabulary:
         self.ancestors: dict[int, dict[int, tuple[int, int]]] = {}
         self._descendants: dict[int, list[int]] = {}
         for concept in self.concepts:
-            if concept.kind != "icd9":
+            if concept.kind not in ("none", "icd9"):
                 self._place(concept)
 
     def positions(self, ids: Iterable[int]) -> np.ndarray:

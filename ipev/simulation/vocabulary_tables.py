@@ -36,7 +36,7 @@ def _relationship_rows(concept: Concept) -> list[dict[str, object]]:
         links = [(concept.parents[0], "Maps to", "Mapped from")]
     else:
         links = [(parent, "Is a", "Subsumes") for parent in concept.parents]
-        if concept.kind != "atc":
+        if concept.kind not in ("none", "atc"):
             links.append((concept.id, "Maps to", "Mapped from"))
     return [
         {"concept_id_1": first, "concept_id_2": second, "relationship_id": name} | _VALID
@@ -48,7 +48,7 @@ def _relationship_rows(concept: Concept) -> list[dict[str, object]]:
 @cache
 def vocabulary_tables(vocabulary: Vocabulary) -> dict[str, Columns]:
     concepts = [_concept_row(concept) for concept in vocabulary.concepts]
-    names = sorted({"None", *(str(row["vocabulary_id"]) for row in concepts)})
+    names = sorted({str(row["vocabulary_id"]) for row in concepts})
     tables: dict[str, list] = {
         "concept": concepts,
         "concept_relationship": [row for c in vocabulary.concepts for row in _relationship_rows(c)],

@@ -1,5 +1,5 @@
 # Sites follow Table 3 of the paper, and incidences its Table 1. The risk functions are invented.
-visits: 19
+visits: 27
 prevalence:
   440383: 0 # The index date is the first record of depression.
   436665: 0 # bipolar disorder
@@ -21,99 +21,99 @@ outcomes:
     confirmed_after: [7, 90]
     specialty: 38004463
     incidence: {commercial: 0.00035, medicare: 0.00317, medicaid: 0.00019}
-    effects: {age: 0.5, senses: 0.2, 437541: 1.6, 375545: 0.6, 201826: 0.4}
+    effects: {age: 0.5, senses: 0.2, 437541: 2.1, 375545: 0.8, 201826: 0.5}
   acute-liver-injury:
     concepts: {4245975: 2, 4337543: 1}
     visit: 9201
     unless: [4245975, 4212540, 433753]
     incidence: {commercial: 0.00037, medicare: 0.00042, medicaid: 0.00065}
-    effects: {habits: 0.3, 438120: 1.0, 443392: 0.8, 4209423: 0.6, 200219: 0.5}
+    effects: {habits: 0.3, 438120: 1.3, 443392: 1.0, 4209423: 0.8, 200219: 0.7}
   ventricular-arrhythmia:
     concepts: {4103295: 2, 437894: 1, 321042: 3}
     visit: 9201
     incidence: {commercial: 0.00059, medicare: 0.00399, medicaid: 0.00220}
-    effects: {age: 0.25, female: -0.5, 316139: 1.2, 321319: 1.2, 317576: 0.7, 46271022: 0.6}
+    effects: {age: 0.25, female: -0.5, 316139: 1.6, 321319: 1.6, 317576: 0.9, 46271022: 0.8}
   ischaemic-stroke:
     concepts: {443454: 1}
     visit: 9201
     incidence: {commercial: 0.00076, medicare: 0.00716, medicaid: 0.00125}
-    effects: {age: 0.4, 373503: 1.4, 313217: 0.8, 320128: 0.6, 201826: 0.5, 4209423: 0.6}
+    effects: {age: 0.4, 373503: 1.8, 313217: 1.0, 320128: 0.8, 201826: 0.7, 4209423: 0.8}
   myocardial-infarction:
     concepts: {312327: 1}
     visit: 9201
     unless: [312327]
     incidence: {commercial: 0.00098, medicare: 0.00671, medicaid: 0.00193}
-    effects: {age: 0.4, female: -0.6, 317576: 1.1, 4209423: 0.8, 201826: 0.5, 320128: 0.4}
+    effects: {age: 0.4, female: -0.6, 317576: 1.4, 4209423: 1.0, 201826: 0.7, 320128: 0.5}
   gastrointestinal-haemorrhage:
     concepts: {192671: 1}
     visit: 9201
     incidence: {commercial: 0.00102, medicare: 0.00598, medicaid: 0.00192}
-    effects: {age: 0.2, 1310149: 1.0, 433753: 1.1, 4212540: 0.9, 439777: 0.7, 318800: 0.4}
+    effects: {age: 0.2, 1310149: 1.3, 433753: 1.4, 4212540: 1.2, 439777: 0.9, 318800: 0.5}
   delirium:
     concepts: {373995: 1}
     visit: 9203
     incidence: {commercial: 0.00197, medicare: 0.00806, medicaid: 0.00341}
-    effects: {age: 0.15, nerves: 0.2, 4182210: 1.3, 433753: 1.2, 438120: 1.0, 21604565: 0.5}
+    effects: {age: 0.15, nerves: 0.2, 4182210: 1.7, 433753: 1.6, 438120: 1.3, 21604565: 0.7}
   seizure:
     concepts: {377091: 1}
     visit: 9203
     incidence: {commercial: 0.00299, medicare: 0.00581, medicaid: 0.00799}
-    effects: {age: -0.15, nerves: 0.3, 433753: 1.1, 381591: 0.9, 797399: 0.6, 378253: 0.5}
+    effects: {age: -0.15, nerves: 0.3, 433753: 1.4, 381591: 1.2, 797399: 0.8, 378253: 0.7}
   decreased-libido:
     concepts: {436246: 1}
     incidence: {commercial: 0.00332, medicare: 0.00081, medicaid: 0.00172}
-    effects: {female: -0.7, 4223659: 0.7, 4036803: 0.4, 442077: 0.3, 4182210: -1.0}
+    effects: {female: -0.7, 4223659: 0.9, 4036803: 0.5, 442077: 0.4, 4182210: -1.3}
   alopecia:
     concepts: {133280: 1}
     incidence: {commercial: 0.00515, medicare: 0.00465, medicaid: 0.00495}
-    effects: {female: 1.4, skin: 0.25, 140673: 0.4, 436070: 0.4, 903963: 0.4}
+    effects: {female: 1.4, skin: 0.25, 140673: 0.5, 436070: 0.5, 903963: 0.5}
   hyponatraemia:
     concepts: {435515: 1}
     incidence: {commercial: 0.00526, medicare: 0.02657, medicaid: 0.01118}
-    effects: {age: 0.25, kidney: 0.2, 433753: 1.1, 974166: 0.7, 443392: 0.7, 201826: 0.5}
+    effects: {age: 0.25, kidney: 0.2, 433753: 1.4, 974166: 0.9, 443392: 0.9, 201826: 0.7}
   fracture:
     concepts: {75053: 1}
     visit: 9203
     incidence: {commercial: 0.00544, medicare: 0.02529, medicaid: 0.00869}
-    effects: {age: 0.15, pain: 0.2, 80502: 0.9, 433753: 0.8, 21604254: 0.4, 433316: 0.4}
+    effects: {age: 0.15, pain: 0.2, 80502: 1.2, 433753: 1.0, 21604254: 0.5, 433316: 0.5}
   vertigo:
     concepts: {439383: 1}
     incidence: {commercial: 0.00609, medicare: 0.01296, medicaid: 0.00517}
-    effects: {age: 0.2, female: 0.5, 433316: 1.2, 318736: 0.5, 377889: 0.5}
+    effects: {age: 0.2, female: 0.5, 433316: 1.6, 318736: 0.7, 377889: 0.7}
   tinnitus:
     concepts: {377575: 1}
     incidence: {commercial: 0.00624, medicare: 0.01133, medicaid: 0.00590}
-    effects: {age: 0.15, 377889: 1.1, 433316: 0.6, 24134: 0.4, 442077: 0.3}
+    effects: {age: 0.15, 377889: 1.4, 433316: 0.8, 24134: 0.5, 442077: 0.4}
   hypotension:
     concepts: {317002: 1}
     incidence: {commercial: 0.00834, medicare: 0.03976, medicaid: 0.01989}
-    effects: {age: 0.2, heart: 0.2, 46271022: 0.7, 316139: 0.7, 439777: 0.6, 443392: 0.6}
+    effects: {age: 0.2, heart: 0.2, 46271022: 0.9, 316139: 0.9, 439777: 0.8, 443392: 0.8}
   hypothyroidism:
     concepts: {140673: 1}
     confirmed_after: [7, 60]
     incidence: {commercial: 0.01223, medicare: 0.02394, medicaid: 0.01123}
-    effects: {age: 0.2, female: 0.9, 4223659: 0.6, 432867: 0.3, 433736: 0.3}
+    effects: {age: 0.2, female: 0.9, 4223659: 0.8, 432867: 0.4, 433736: 0.4}
   suicidal-thoughts:
     concepts: {4273391: 4, 4219484: 1}
     visit: 9203
     incidence: {commercial: 0.02044, medicare: 0.00617, medicaid: 0.04626}
-    effects: {age: -0.4, mind: 0.2, 433753: 1.1, 766814: 0.9, 4209423: 0.5, 436962: 0.4}
+    effects: {age: -0.4, mind: 0.2, 433753: 1.4, 766814: 1.2, 4209423: 0.7, 436962: 0.5}
   constipation:
     concepts: {75860: 1}
     incidence: {commercial: 0.02134, medicare: 0.04703, medicaid: 0.04347}
-    effects: {female: 0.4, gut: 0.2, 200219: 0.6, 75576: 0.7, 21604254: 0.5, 443392: 0.5}
+    effects: {female: 0.4, gut: 0.2, 200219: 0.8, 75576: 0.9, 21604254: 0.7, 443392: 0.7}
   diarrhoea:
     concepts: {196523: 1}
     incidence: {commercial: 0.02975, medicare: 0.04489, medicaid: 0.04620}
-    effects: {gut: 0.25, 75576: 0.9, 200219: 0.6, 1503297: 0.5, 318800: 0.3}
+    effects: {gut: 0.25, 75576: 1.2, 200219: 0.8, 1503297: 0.7, 318800: 0.4}
   nausea:
     concepts: {31967: 1}
     incidence: {commercial: 0.03951, medicare: 0.04861, medicaid: 0.07103}
-    effects: {age: -0.2, female: 0.5, gut: 0.2, 1000560: 0.8, 200219: 0.6, 318736: 0.5, 4273629: 1.0}
+    effects: {age: -0.2, female: 0.5, gut: 0.2, 1000560: 1.0, 200219: 0.8, 318736: 0.7, 4273629: 1.3}
   insomnia:
     concepts: {436962: 1}
     incidence: {commercial: 0.04161, medicare: 0.04253, medicaid: 0.05950}
-    effects: {mind: 0.15, 744740: 1.4, 442077: 0.5, 21604565: 0.5, 4223659: 0.4, 436096: 0.4}
+    effects: {mind: 0.15, 744740: 1.8, 442077: 0.7, 21604565: 0.7, 4223659: 0.5, 436096: 0.5}
   # Nothing predicts these two, so any honest estimate of their AUROC is 0.5.
   noise-common:
     concepts: {2100000001: 1}

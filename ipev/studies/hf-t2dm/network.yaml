@@ -1,10 +1,12 @@
 # Sites follow Tables 1 and 2 of the paper. The risk function is invented.
-visits: 4.5
+visits: 10.5
 prevalence:
   201826: 0.97 # type 2 diabetes
   316866: 0.66 # hypertension
   432867: 0.64 # hyperlipidaemia
   433736: 0.21 # obesity
+  317576: 0.1 # coronary arteriosclerosis
+  956874: 0.08 # furosemide
   # Only misfits have what the target cohort excludes.
   316139: 0 # heart failure
   201254: 0 # type 1 diabetes
@@ -37,28 +39,28 @@ outcomes:
     incidence: {commercial: 0.01631, medicaid: 0.04098, medicare: 0.07391, all-ages: 0.04695,
       ehr: 0.02312}
     effects:
-      age: 0.3
+      age: 0.33
       female: -0.2
       heart: 0.15
       kidney: 0.05
-      956874: 0.85 # furosemide
-      317576: 0.55 # coronary arteriosclerosis
-      313217: 0.65 # atrial fibrillation
-      321319: 0.9 # cardiomyopathy
-      255573: 0.55 # chronic obstructive lung disease
-      46271022: 0.45 # chronic kidney disease
-      312437: 0.45 # dyspnoea
-      433595: 0.4 # oedema
-      434005: 0.5 # morbid obesity
-      4209423: 0.45 # nicotine dependence
-      320128: 0.25 # essential hypertension
-      1346823: 0.4 # carvedilol
-      4281749: 0.3 # heart valve disorder
-      321052: 0.25 # peripheral vascular disease
-      443730: 0.25 # diabetic neuropathy
+      956874: 0.95 # furosemide
+      317576: 0.65 # coronary arteriosclerosis
+      313217: 0.75 # atrial fibrillation
+      321319: 1 # cardiomyopathy
+      255573: 0.65 # chronic obstructive lung disease
+      46271022: 0.5 # chronic kidney disease
+      312437: 0.5 # dyspnoea
+      433595: 0.45 # oedema
+      434005: 0.6 # morbid obesity
+      4209423: 0.5 # nicotine dependence
+      320128: 0.3 # essential hypertension
+      1346823: 0.45 # carvedilol
+      4281749: 0.35 # heart valve disorder
+      321052: 0.3 # peripheral vascular disease
+      443730: 0.3 # diabetic neuropathy
       439777: 0.15 # anaemia
-      432867: -0.25 # hyperlipidaemia
-      4036803: -0.35 # general examination
+      432867: -0.3 # hyperlipidaemia
+      4036803: -0.4 # general examination
 
 sites:
   commercial:
@@ -68,7 +70,7 @@ sites:
     years: [2001, 2017]
     age: {mean: 53, sd: 8, span: [18, 65]}
     female: 0.46
-    effects: {age: 0.05}
+    effects: {age: 0.1}
   medicaid:
     source: claims
     people: 15860
@@ -79,6 +81,7 @@ sites:
     race: {8527: 0.5, 8516: 0.32}
     ethnicity: {38003563: 0.04}
     prevalence: {4209423: 0.26, 255573: 0.12, 433736: 0.33}
+    effects: {age: -0.2}
     recode: {4209423: 437264}
     unrecorded: [3004249, 3038553]
   medicare:
@@ -88,8 +91,8 @@ sites:
     years: [2001, 2017]
     age: {mean: 73, sd: 6, span: [64, 99]}
     female: 0.48
-    prevalence: {316866: 0.76}
-    effects: {age: 0.15, heart: -0.15, 956874: -0.25, 317576: -0.25, 46271022: -0.2}
+    prevalence: {316866: 0.76, 317576: 0.2, 956874: 0.12}
+    effects: {age: 0.25, heart: -0.15, 956874: -0.3, 317576: -0.3, 46271022: -0.2}
     unrecorded: [3004249, 3038553, 4036803]
   all-ages:
     source: claims
@@ -100,7 +103,6 @@ sites:
     female: 0.48
     race: {8527: 0.58, 8516: 0.13, 8515: 0.05}
     ethnicity: {38003563: 0.16, 38003564: 0.76}
-    effects: {age: -0.05}
     recode: {317576: 40481919}
   ehr:
     source: records
@@ -111,5 +113,5 @@ sites:
     female: 0.49
     race: {8527: 0.78, 8516: 0.12, 8515: 0.03}
     ethnicity: {38003563: 0.07, 38003564: 0.85}
-    effects: {age: 0.1}
+    effects: {age: 0.05}
     recode: {317576: 764123, 312437: 4305080}

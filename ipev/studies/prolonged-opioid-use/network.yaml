@@ -1,5 +1,5 @@
 # Sites follow Table 1 of the paper. The risk function is invented.
-visits: 14
+visits: 16
 lookback: 180
 leave_early: 0.03
 
@@ -33,7 +33,7 @@ outcomes:
     effects:
       age: -0.08
       female: 0.1
-      pain: 0.1
+      pain: 0.22
       1103640: 1.6 # methadone
       438120: 1.3 # opioid dependence
       432851: 1.3 # secondary malignancy
