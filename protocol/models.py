@@ -38,7 +38,7 @@ class LinearModel(Document):
 class Tree(Document):
     """Parallel arrays, root first. A row goes left if its value is at most the threshold.
 
-    At a leaf, `left` and `right` are -1 and `feature` and `threshold` are 0. Elsewhere `value` is 0.
+    A leaf has -1 for `left` and `right`, and 0 for `feature` and `threshold`. A split's value is 0.
     """
 
     feature: tuple[CovariateId, ...] = Field(min_length=1)

@@ -1,0 +1,111 @@
+"""XGBoost's gradient boosting, started from the banded outcome rate."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import xgboost
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from protocol.models import LEAF
+from site_agent.disclosure.gate import count_people
+from site_agent.disclosure.trees import MEASURED_CUTS
+from site_agent.learning.ensembles import Ensemble, Nodes
+from site_agent.learning.splits import sample_people
+from site_agent.learning.task import Fitted, Task
+from site_agent.learning.tree_search import Sample, Settings, fit_trees
+
+SHIFT = len(MEASURED_CUTS)  # Added to any rank, it gives a number above zero.
+STOPPING_SHARE = 0.1
+
+
+def fit(task: Task) -> Fitted:
+    return fit_trees(task, grow, calibrate=set(task.learner.grid["positive_weight"]) != {1})
+
+
+def library_input(sample: Sample) -> csr_array:
+    """Store a numeric column in every row.
+
+    XGBoost takes an absent entry as missing, and may send it the way of large values. That does
+    no harm to a flag, which has only one other value.
+    """
+    rows, numeric = len(sample.outcome), np.flatnonzero(~sample.flags).astype(np.int32)
+    if not len(numeric):
+        return sample.ranks
+    starts = np.arange(rows + 1) * len(numeric)
+    shift = np.full(starts[-1], SHIFT, np.float32)
+    return sample.ranks + csr_array((shift, np.tile(numeric, rows), starts), sample.ranks.shape)
+
+
+def library_fits(sample: Sample, points: list[Settings]) -> Iterator[xgboost.Booster]:
+    x = library_input(sample)
+
+    def matrix(rows: np.ndarray, like: xgboost.DMatrix | None = None) -> xgboost.DMatrix:
+        own = x if rows.all() else x[rows]
+        return xgboost.QuantileDMatrix(
+            own, sample.outcome[rows], weight=sample.weight[rows], ref=like, nthread=1
+        )
+
+    matrices: dict[bool, list[xgboost.DMatrix]] = {}
+    watched = _stopping_rows(sample) if any(point["early_stop"] for point in points) else None
+    for settings in points:
+        stops = bool(settings["early_stop"]) and watched is not None
+        if stops not in matrices:
+            train = matrix(~watched if stops else np.ones(len(sample.outcome), bool))
+            matrices[stops] = [train, matrix(watched, train)] if stops else [train]
+        train, *evaluated = matrices[stops]
+        booster = xgboost.train(
+            _parameters(sample, settings),
+            train,
+            int(settings["trees"]),
+            evals=[(each, "watched") for each in evaluated],
+            early_stopping_rounds=int(settings["early_stop"]) if stops else None,
+            verbose_eval=False,
+        )
+        yield booster[: booster.best_iteration + 1] if stops else booster
+
+
+def grow(sample: Sample, points: list[Settings]) -> Iterator[Ensemble]:
+    for settings, booster in zip(points, library_fits(sample, points), strict=True):
+        model = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+        trees = [_nodes(tree, sample.flags, settings["rate"]) for tree in model["trees"]]
+        yield Ensemble(trees, np.ones(len(trees)), sample.log_odds, "log_odds")
+
+
+def _stopping_rows(sample: Sample) -> np.ndarray | None:
+    """A tenth of the people, unless that leaves either side with one class only."""
+    size = round(STOPPING_SHARE * count_people(sample.person))
+    rows = sample_people(sample.person, size, sample.seed + 1)  # The study's sample uses the seed.
+    return rows if np.bincount(2 * rows + sample.outcome, minlength=4).all() else None
+
+
+def _parameters(sample: Sample, settings: Settings) -> dict[str, object]:
+    return {
+        "objective": "binary:logistic",
+        "eval_metric": "auc",
+        "base_score": expit(sample.log_odds),
+        "max_depth": int(settings["depth"]),
+        "eta": settings["rate"],
+        "min_child_weight": settings["min_child_weight"],
+        "lambda": settings["l2"],
+        "alpha": settings["l1"],
+        "scale_pos_weight": settings["positive_weight"],
+        "seed": sample.seed,
+        "nthread": 1,
+    }
+
+
+def _nodes(tree: dict[str, list], flags: np.ndarray, rate: float) -> Nodes:
+    column, condition = np.array(tree["split_indices"]), np.array(tree["split_conditions"], float)
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    is_leaf, is_flag = left == LEAF, flags[column]
+    absent_is_right = is_flag & (np.array(tree["default_left"]) == 0)
+    return Nodes(
+        column,
+        np.where(is_flag, 0, np.ceil(condition) - 1 - SHIFT),  # XGBoost tests "below".
+        np.where(absent_is_right, right, left),
+        np.where(absent_is_right, left, right),
+        # A leaf's value stands in place of its condition. An inner node's lacks the rate.
+        np.where(is_leaf, condition, rate * np.array(tree["base_weights"])),
+    )
