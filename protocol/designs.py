@@ -38,7 +38,7 @@ class Design(Document):
             if value.lower() not in NAMED_DESIGNS:
                 raise ValueError(f"{value!r} is not a design. Use {', '.join(NAMED_DESIGNS)}")
             return NAMED_DESIGNS[value.lower()]
-        if isinstance(value, dict) and set(value) == {"test"} and value["test"]:
+        if isinstance(value, dict) and set(value) == {"test"} and value["test"] not in (0, "0"):
             return value | {"folds": 3}
         return value
 
