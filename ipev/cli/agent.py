@@ -1,0 +1,325 @@
+"""`ipev agent`: the data partner's commands."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from platformdirs import user_data_path
+
+from ipev.cli.cdm_options import CDM_HELP, Connection, cdm_source, connection_options
+from protocol.errors import IpevError
+
+if TYPE_CHECKING:
+    from site_agent.inbox import StoredStudy
+    from site_agent.site import Site
+
+app = typer.Typer(help="Join a network, approve studies, and run them on your own database.")
+
+DEFAULT_FOLDER = user_data_path("ipev", appauthor=False) / "agent"
+
+Folder = Annotated[Path, typer.Option(envvar="IPEV_AGENT_FOLDER", help="The agent's folder.")]
+StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
+HeldIds = Annotated[
+    list[str] | None, typer.Option("--release", metavar="ID", help="One held release. Repeatable.")
+]
+AllHeld = Annotated[
+    bool, typer.Option("--releases", help="Every held release that `review` has shown.")
+]
+
+
+@app.command()
+@connection_options
+def init(
+    invite: Annotated[str, typer.Option(metavar="CODE", help="The study lead's invitation.")],
+    cdm: Annotated[str | None, typer.Option(help=CDM_HELP)] = None,
+    k: Annotated[
+        int | None, typer.Option(help="Count in bands of this width: 10, 20, 30 and so on.")
+    ] = None,
+    hold_releases: Annotated[
+        bool, typer.Option("--hold-releases", help="Hold every release for review.")
+    ] = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Never connect; use import and export.")
+    ] = False,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Also trust this CA, such as a proxy's."),
+    ] = None,
+    folder: Folder = DEFAULT_FOLDER,
+    *,
+    connection: Connection,
+) -> None:
+    """Make this site's key and enrol it. Run it again to add another study lead."""
+    from protocol.joining import Invitation
+    from site_agent import steward
+
+    invitation = Invitation.from_code(invite)
+    source = cdm_source(cdm, connection) if cdm else None
+    if source and source.password:
+        raise IpevError(
+            "An agent never stores a password. Take it out of the URL, and give --password-file "
+            "or set IPEV_CDM_PASSWORD where the agent runs."
+        )
+    if k is not None and (k % 10 or not 10 <= k <= 1000):
+        raise IpevError("--k must be a multiple of 10, from 10 to 1000.")
+    stricter = {
+        key: value for key, value in {"k": k, "hold_releases": hold_releases}.items() if value
+    }
+    mark = steward.join(
+        folder, invitation, source, policy=stricter, ca_file=ca_file, offline=offline
+    )
+    print(
+        f"This is {invitation.site}, invited by {invitation.lead_name}. Settings are in {folder}."
+    )
+    print(f"Fingerprint: {mark}")
+    print("Read the fingerprint to the study lead by telephone, so that they can confirm it.")
+    then = "ipev agent export FILE.zip, and carry it to the lead" if offline else "ipev agent run"
+    print(f"Next: {then}")
+
+
+@app.command()
+def run(
+    once: Annotated[bool, typer.Option("--once", help="Stop when nothing is left to do.")] = False,
+    poll: Annotated[float, typer.Option(min=0.1, help="Seconds between idle polls.")] = 10,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Offer every release again, after a restore there.")
+    ] = False,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Fetch studies, take the steps of those you approved, and send their releases."""
+    from site_agent import post
+    from site_agent.logs import start_log
+    from site_agent.loop import Agent
+    from site_agent.site import open_site
+
+    # A service manager stops the agent as Ctrl-C does, so that scratch tables are removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with open_site(folder) as site:
+        start_log(site.folder.log_file, echo=True)
+        if resend:
+            for stored in site.inbox.studies():
+                post.resynchronise(site, stored.study.id)
+        Agent(site, poll).run(until_idle=once)
+
+
+@app.command()
+def review(
+    study: Annotated[str | None, typer.Argument(help="Leave out to see all that waits.")] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Print the signed study itself, as JSON.")
+    ] = False,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Show what a study asks, what changed, and the exact content of held releases."""
+    from site_agent import steward
+    from site_agent.review import standing
+
+    with _connected(folder) as site:
+        studies = [steward.find_study(site, study)] if study else site.inbox.studies()
+        if not studies:
+            print("No study has been posted to this site yet.")
+        for stored in studies:
+            print(f"{stored.study.name}, version {stored.study.version}: {standing(site, stored)}")
+            held = site.outbox.held(stored.study)
+            if full:
+                print(stored.study.model_dump_json(indent=2, by_alias=True, exclude_none=True))
+                steward.mark_reviewed(site, stored)
+            elif not stored.ended and (not stored.is_approved or (study and not held)):
+                _show_study(site, stored)
+            elif held:
+                _show_held(site, stored)
+
+
+def _show_study(site: "Site", stored: "StoredStudy") -> None:
+    from textwrap import fill
+
+    from site_agent import steward
+    from site_agent.review import review
+
+    for heading, lines in review(site, stored).items():
+        print(f"\n{heading}")
+        for line in lines:
+            indent = " " * (4 + len(line) - len(line.lstrip()))
+            print(fill(f"  {line}", 100, subsequent_indent=indent, break_on_hyphens=False))
+    steward.mark_reviewed(site, stored)
+    if not stored.is_approved:
+        name, version = stored.study.name, stored.study.version
+        print(f"\nTo approve: ipev agent approve {name} --version {version}")
+        print(f"To decline: ipev agent reject {name}\n")
+
+
+def _show_held(site: "Site", stored: "StoredStudy") -> None:
+    from rich.pretty import pretty_repr
+
+    for held in site.outbox.held(stored.study):
+        envelope = held.envelope
+        print(
+            f"\nRelease {envelope.digest[:12]}: {held.label} ({len(envelope.payload):,} characters)"
+        )
+        print(pretty_repr(json.loads(envelope.payload), max_width=100, indent_size=2))
+        with site.database:
+            site.outbox.mark_reviewed(held)
+    name = stored.study.name
+    print("\nIn a count, None means hidden; any other number is the middle of its band.")
+    print(f"To send all of these: ipev agent approve {name} --releases")
+    print(f"To keep one back:     ipev agent reject {name} --release ID\n")
+
+
+@app.command()
+def approve(
+    study: StudyName,
+    version: Annotated[
+        int | None, typer.Option(help="Leave out for the version that `review` showed.")
+    ] = None,
+    release: HeldIds = None,
+    releases: AllHeld = False,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Approve one exact version of a study, or let held releases go."""
+    from site_agent import steward
+
+    with _connected(folder) as site:
+        stored = steward.find_study(site, study)
+        if release or releases:
+            chosen = steward.choose_held(site, stored, release or [])
+            steward.approve_releases(site, stored, chosen)
+            print(f"Approved {len(chosen)} releases.")
+        else:
+            steward.approve_study(site, stored, version)
+            print(f"Approved {stored.study.name} version {stored.study.version}.")
+
+
+@app.command()
+def reject(
+    study: StudyName,
+    release: HeldIds = None,
+    releases: AllHeld = False,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Decline or stop a study and delete its extracted rows, or keep held releases back."""
+    from site_agent import steward
+
+    with _connected(folder) as site:
+        stored = steward.find_study(site, study)
+        if release or releases:
+            chosen = steward.choose_held(site, stored, release or [])
+            steward.withhold_releases(site, stored, chosen)
+            print(f"Kept {len(chosen)} releases back. The lead will see them as declined.")
+        else:
+            steward.reject_study(site, stored)
+            print(f"Rejected {stored.study.name} version {stored.study.version}.")
+
+
+@app.command()
+def leave(
+    lead: Annotated[str, typer.Argument(help="The lead's name or key.")],
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Stop trusting a study lead's key, and end all of their studies here."""
+    from site_agent import steward
+    from site_agent.site import open_site
+
+    with open_site(folder) as site:
+        print(f"This site no longer takes studies from {steward.leave(site, lead).lead_name}.")
+
+
+@app.command()
+def ledger(
+    show: Annotated[int | None, typer.Option(metavar="N", help="Print entry N in full.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every entry, as JSON lines.")
+    ] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Only check; list nothing.")] = False,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """List, export and verify all that has ever left this site."""
+    from site_agent.site import open_site
+
+    with open_site(folder) as site:
+        if show is not None:
+            entry = next((each for each in site.ledger.entries() if each.number == show), None)
+            if entry is None:
+                raise IpevError(f"The ledger has no entry {show}. See `ipev agent ledger`.")
+            print(json.dumps(json.loads(entry.envelope.payload), indent=2))
+            return
+        if export:
+            site.ledger.export(export)
+            print(f"Wrote {export}.")
+        elif not verify:
+            for entry in site.ledger.entries():
+                size = f"{len(entry.text.encode()):,} bytes"
+                print(
+                    f"{entry.number:>5} {entry.time} {entry.delivery:<9} {size:>14}  {entry.label}"
+                )
+        count, last = site.ledger.verify(site.public_key)
+        print(f"{count} entries; chain and signatures verify. Last hash: {last or 'none'}")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="From `ipev study export`.")],
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Verify and take in a file that was carried from the study lead."""
+    from site_agent import post
+    from site_agent.logs import start_log
+    from site_agent.review import standing
+    from site_agent.site import open_site
+
+    with open_site(folder) as site:
+        start_log(site.folder.log_file, echo=False)
+        accepted, refusals = post.import_file(site, file)
+        print(f"Accepted {accepted} documents.")
+        for stored in site.inbox.studies():
+            print(f"{stored.study.name}, version {stored.study.version}: {standing(site, stored)}")
+        if refusals:
+            reasons = dict.fromkeys(map(str, refusals))
+            raise IpevError("\n".join([f"Refused {len(refusals)} documents.", *reasons]))
+
+
+@app.command()
+def export(
+    file: Annotated[Path, typer.Argument(help="The zip file to write.")],
+    lead: Annotated[str | None, typer.Option(help="Needed if this site has several leads.")] = None,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Write the enrolment and releases that the lead has not yet confirmed, to carry by hand."""
+    from site_agent import post
+    from site_agent.site import open_site
+
+    with open_site(folder) as site:
+        entries = post.export_file(site, file, lead)
+    print(f"Wrote {len(entries)} documents to {file}." if entries else "Nothing waits to be sent.")
+
+
+@contextmanager
+def _connected(folder: Path) -> Iterator["Site"]:
+    """Fetch before a steward's command and send after it, whether or not the agent is running."""
+    from site_agent import post
+    from site_agent.site import open_site
+
+    with open_site(folder) as site:
+        clients = {}
+        for membership in site.settings.memberships:
+            if not membership.offline:
+                with _or_warn():
+                    client = post.client_for(site, membership)
+                    post.fetch(site, membership, client)
+                    clients[membership] = client
+        yield site
+        for membership, client in clients.items():
+            with _or_warn():
+                post.send(site, membership, client)
+
+
+@contextmanager
+def _or_warn() -> Iterator[None]:
+    try:
+        yield
+    except IpevError as error:
+        print(f"Going on without the coordinator. {error}", file=sys.stderr)

@@ -1,0 +1,215 @@
+"""Fetch, verify, take steps, store, send. It can be killed at any moment and started again."""
+
+import errno
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from threading import Event
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from protocol.errors import Code, IpevError, StepError
+from protocol.plan import Step, plan
+from protocol.releases import Body, Failure
+from site_agent import post
+from site_agent.client import Client
+from site_agent.inbox import StoredStudy
+from site_agent.settings import Membership
+from site_agent.site import Site
+
+if TYPE_CHECKING:
+    from site_agent.steps.workbench import Workbench
+
+log = logging.getLogger(__name__)
+
+TURN_SECONDS = 20  # Then other studies get a turn, and a withdrawal is noticed.
+SEND_SECONDS = 1
+LONGEST_PAUSE_SECONDS = 300
+MOST_STARTS = 3
+
+
+class Agent:
+    def __init__(self, site: Site, poll_seconds: float = 30, stop: Event | None = None) -> None:
+        self._site = site
+        self._poll_seconds = poll_seconds
+        self._stop = stop or Event()
+        self._clients: dict[Membership, Client] = {}
+        self._troubles: dict[Membership, tuple[int, float]] = {}
+        self._idle_at: dict[str, object] = {}
+        self._bench: Workbench | None = None
+        self._last_complaint = ""
+
+    def run(self, until_idle: bool = False) -> None:
+        lock = FileLock(self._site.folder.lock_file, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise IpevError(
+                f"Another agent is running in {self._site.folder.path}. One is enough for all "
+                "of a site's studies; stop it first to start this one."
+            ) from None
+        try:
+            while not self._stop.is_set():
+                if until_idle and not self.take_turn():
+                    break
+                if not until_idle and not self._take_turn_or_wait():
+                    self._stop.wait(self._poll_seconds)
+        finally:
+            lock.release()
+        if until_idle and self._troubles:
+            raise IpevError(self._last_complaint)
+
+    def take_turn(self) -> bool:
+        """Exchange documents and work on each study for a while. Say whether any step was taken."""
+        self._site.reload_settings()
+        self._exchange(post.send)
+        self._exchange(post.fetch)
+        worked = [self._work_on(stored) for stored in self._site.inbox.studies()]
+        self._exchange(post.send)
+        return any(worked)
+
+    def _take_turn_or_wait(self) -> bool:
+        """A full disk or a slip in the settings file is mended in place, with the agent running."""
+        try:
+            return self.take_turn()
+        except (IpevError, OSError, sqlite3.OperationalError) as error:
+            self._complain(f"Paused until this is mended: {error}")
+            return False
+
+    def _exchange(self, action: Callable[[Site, Membership, Client], None]) -> None:
+        for membership in self._site.settings.memberships:
+            failures, quiet_until = self._troubles.get(membership, (0, 0))
+            if membership.offline or time.monotonic() < quiet_until:
+                continue
+            try:
+                if membership not in self._clients:
+                    self._clients[membership] = post.client_for(self._site, membership)
+                action(self._site, membership, self._clients[membership])
+            except IpevError as error:
+                pause = min(self._poll_seconds * 2 ** min(failures, 4), LONGEST_PAUSE_SECONDS)
+                self._troubles[membership] = (failures + 1, time.monotonic() + pause)
+                self._clients.pop(membership, None)
+                self._complain(str(error))
+            else:
+                if action is post.fetch and self._troubles.pop(membership, None):
+                    self._last_complaint = ""
+                    log.info("The coordinator at %s answers again.", membership.address)
+
+    def _work_on(self, stored: StoredStudy) -> bool:
+        site, study = self._site, stored.study
+        if stored.ended:
+            if self._bench and self._bench.study.id == study.id:
+                self._bench = None
+            site.delete_patient_data(study)
+            return False
+        held = site.outbox.held_steps(study)
+        situation = (stored.approved, site.inbox.last_arrival(study), held, site.settings)
+        if self._idle_at.get(study.id) == situation:
+            return False
+        ready = self._ready_steps(stored)
+        lost = {step.outcome for step in ready if step.kind == "describe" and held.get(step.digest)}
+        steps = [step for step in ready if step.digest not in held and step.outcome not in lost]
+        if not steps:
+            self._idle_at[study.id] = situation
+            return False
+
+        started = sent = time.monotonic()
+        for position, step in enumerate(steps):
+            body = self._take(stored, step, steps[position:])
+            site.reload_settings()
+            now = site.inbox.study(study.id)
+            if not now or now.current != stored.current or now.ended or site.objections(now):
+                break
+            with site.database:
+                site.outbox.submit(now, step, body)
+                self._forget_starts(stored, step)
+            # Other sites wait for proposals and models, and a failure may block the next steps.
+            failed = isinstance(body, Failure) and step.kind == "describe"
+            if step.kind in ("propose", "develop") or time.monotonic() > sent + SEND_SECONDS:
+                self._exchange(post.send)
+                sent = time.monotonic()
+            if failed or self._stop.is_set() or time.monotonic() > started + TURN_SECONDS:
+                break
+        return True
+
+    def _ready_steps(self, stored: StoredStudy) -> list[Step]:
+        study = stored.study
+        if not stored.is_approved or stored.site is None:
+            log.info("%s waits for approval: ipev agent review %s", study.name, study.name)
+            return []
+        if objections := self._site.objections(stored):
+            log.warning("%s is paused by this site's policy. %s", study.name, " ".join(objections))
+            return []
+        steps = plan(study, stored.site, self._site.inbox.progress(study))
+        if not any(step.state in ("ready", "waiting") for step in steps):
+            log.info("%s version %d has no steps left here.", study.name, study.version)
+            self._bench = None
+        return [step for step in steps if step.state == "ready"]
+
+    def _take(self, stored: StoredStudy, step: Step, upcoming: list[Step]) -> Body:
+        name = f"{stored.study.name}: {step.label}"
+        if self._count_start(stored, step) > MOST_STARTS:
+            log.error(
+                "%s: the agent died %d times in this step. Is memory short?", name, MOST_STARTS
+            )
+            return Failure(code=Code.AGENT_CRASHED)
+        started = time.monotonic()
+        log.debug("%s: started", name)
+        try:
+            body = self._bench_for(stored).take(step, upcoming)
+        except StepError as error:
+            log.warning("%s: %s. %s", name, error.code, error)
+            return Failure(code=error.code)
+        except MemoryError:
+            log.error("%s: out of memory. Give the agent more, then ask the lead to retry.", name)
+            self._bench = None
+            return Failure(code=Code.OUT_OF_MEMORY)
+        except BaseException as error:
+            if isinstance(error, Exception) and not _is_full_disk(error):
+                log.exception("%s: internal_error", name)
+                return Failure(code=Code.INTERNAL_ERROR)
+            with self._site.database:
+                self._forget_starts(stored, step)
+            raise
+        log.info("%s: done in %.2f s", name, time.monotonic() - started)
+        return body
+
+    def _bench_for(self, stored: StoredStudy) -> "Workbench":
+        # Imported here, so that an agent with nothing approved loads no database or learner.
+        from site_agent.steps.workbench import Workbench
+
+        site, bench = self._site, self._bench
+        k = site.outbox.band_width(stored)
+        if not bench or bench.study is not stored.study or not bench.serves(site.settings.cdm, k):
+            bench = self._bench = Workbench(
+                stored.study,
+                site.settings.cdm,
+                k,
+                site.folder.snapshot(stored.study.id),
+                lambda receipt: site.inbox.release(stored.study, receipt),
+            )
+        return bench
+
+    def _count_start(self, stored: StoredStudy, step: Step) -> int:
+        """Counted on disk, so that a step which kills the agent cannot do so for ever."""
+        with self._site.database as database:
+            return database.execute(
+                "INSERT INTO starts VALUES (?, ?, 1) "
+                "ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times",
+                [stored.study.id, step.digest],
+            ).fetchall()[0][0]
+
+    def _forget_starts(self, stored: StoredStudy, step: Step) -> None:
+        query = "DELETE FROM starts WHERE study = ? AND step = ?"
+        self._site.database.execute(query, [stored.study.id, step.digest])
+
+    def _complain(self, message: str) -> None:
+        if message != self._last_complaint:
+            log.warning("%s", message)
+        self._last_complaint = message
+
+
+def _is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

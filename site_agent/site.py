@@ -1,0 +1,61 @@
+"""One site's folder, opened: its settings, key, inbox, outbox and ledger."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from protocol.signing import public_key
+from protocol.study import Study
+from site_agent.database import connect
+from site_agent.inbox import Inbox, StoredStudy
+from site_agent.keys import load_key
+from site_agent.ledger import Ledger
+from site_agent.outbox import Outbox
+from site_agent.settings import AgentFolder, Settings
+
+SNAPSHOT_ROWS = "rows"
+
+
+class Site:
+    def __init__(self, path: Path) -> None:
+        self.folder = AgentFolder(path)
+        settings = self.folder.read_settings()
+        self._settings_time = self.folder.settings_file.stat().st_mtime_ns
+        self.key = load_key(self.folder.key_file)
+        self.public_key = public_key(self.key)
+        self.database = connect(self.folder.database)
+        self.ledger = Ledger(self.database)
+        self.inbox = Inbox(self.database, settings, self.public_key)
+        self.outbox = Outbox(self.database, self.inbox, self.key)
+
+    @property
+    def settings(self) -> Settings:
+        return self.inbox.settings
+
+    def reload_settings(self) -> None:
+        """A stricter policy must bind a running agent from its very next release."""
+        changed = self.folder.settings_file.stat().st_mtime_ns
+        if changed != self._settings_time:
+            self.inbox.settings = self.folder.read_settings()
+            self._settings_time = changed
+
+    def objections(self, stored: StoredStudy) -> list[str]:
+        if stored.site is None:
+            return []
+        return self.settings.policy.objections(stored.study, stored.site, stored.k)
+
+    def delete_patient_data(self, study: Study) -> None:
+        """The snapshot's fingerprint stays, so that a later version cannot mix two extracts."""
+        # On Windows a file in use cannot be deleted. The loop tries again at each poll.
+        shutil.rmtree(self.folder.snapshot(study.id) / SNAPSHOT_ROWS, ignore_errors=True)
+        if self.outbox.held_steps(study):
+            with self.database:
+                self.outbox.discard_held(study)
+
+
+@contextmanager
+def open_site(path: Path) -> Iterator[Site]:
+    site = Site(path)
+    with closing(site.database):
+        yield site

@@ -1,0 +1,1 @@
+"""Takes the steps of a plan: the only code that reads patient data for a study."""

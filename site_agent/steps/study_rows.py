@@ -1,0 +1,129 @@
+"""One outcome's rows at a site: its population, its splits and the groups that are evaluated."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from protocol.designs import Design
+from protocol.evaluations import Rows
+from protocol.study import TARGET, Study
+from site_agent.cdm.population import entered_by_index, study_population
+from site_agent.disclosure.evaluations import too_alike
+from site_agent.disclosure.gate import Gate
+from site_agent.evaluation.groups import Group
+from site_agent.learning.splits import Split, split_people
+from site_agent.steps.snapshot import Snapshot
+
+
+class Cases:
+    """The population of one target cohort for one outcome."""
+
+    def __init__(self, entries: pa.Table, outcome_rows: pa.Table, study: Study) -> None:
+        self.entries = entries
+        self.population = study_population(entries, outcome_rows, study.population)
+        self.outcome = self.population.outcome
+        self.person, self._age, self._gender = (
+            entries[name].to_numpy()[self.population.rows]
+            for name in ("subject_id", "age", "gender_concept_id")
+        )
+
+    def group(self, name: str, rows: Rows, kept: np.ndarray, fold: np.ndarray | None) -> Group:
+        columns = (self.person, self.outcome, self._age, self._gender)
+        person, outcome, age, gender = (column[kept] for column in columns)
+        return Group(name, rows, person, outcome, age, gender, None if fold is None else fold[kept])
+
+
+@dataclass(frozen=True)
+class PlacedGroup:
+    """`kept` picks the group from the population of `target`, and `positions` from its entries."""
+
+    group: Group
+    target: str
+    kept: np.ndarray
+    positions: np.ndarray
+    releasable: bool
+
+
+class OutcomeRows:
+    def __init__(self, study: Study, outcome: str, snapshot: Snapshot, gate: Gate) -> None:
+        self._study = study
+        self._snapshot = snapshot
+        self._gate = gate
+        self._outcome_rows = snapshot.cohort(study.outcomes[outcome])
+        self.target = Cases(snapshot.entries(study.target), self._outcome_rows, study)
+
+    @cached_property
+    def subgroups(self) -> dict[str, np.ndarray]:
+        """Masks over the target's entries."""
+        return {
+            name: entered_by_index(self.target.entries, self._snapshot.cohort(definition))
+            for name, definition in self._study.subgroups.items()
+        }
+
+    @cached_property
+    def _validation_targets(self) -> dict[str, Cases]:
+        return {
+            name: Cases(self._snapshot.entries(definition), self._outcome_rows, self._study)
+            for name, definition in self._study.validation_targets.items()
+        }
+
+    @cached_property
+    def whole(self) -> list[PlacedGroup]:
+        """The target, each subgroup and each validation target, on all of their rows."""
+        placed = self._within_target("all", np.ones(len(self.target.person), bool), [])
+        for name, cases in self._validation_targets.items():
+            placed.append(self._place(name, name, "all", np.ones(len(cases.person), bool), placed))
+        return placed
+
+    def split(self, design: Design, repeat: int) -> Split:
+        target = self.target
+        return split_people(target.person, target.outcome, design, self._study.seed, repeat)
+
+    def held_out(self, split: Split) -> list[PlacedGroup]:
+        """Rows of the people whom no model of this split was fitted or tuned on."""
+        placed = self._within_target("test", split.test, self.whole) if split.test.any() else []
+        seen = self.target.person[~split.test]
+        for name, cases in self._validation_targets.items():
+            unseen = ~np.isin(cases.person, seen)
+            placed.append(self._place(name, name, "test", unseen, [*self.whole, *placed]))
+        return placed
+
+    def internal(self, design: Design, split: Split) -> list[PlacedGroup]:
+        """Where a site judges its own model. The first group gives the internal estimate."""
+        held_out = self.held_out(split)
+        earlier = [*self.whole, *held_out]
+        if not design.test and design.folds:
+            return [*self._within_target("cv", split.train, earlier, split.fold), *held_out]
+        if design.test and not self._study.subgroups:
+            return held_out
+        trained = self._within_target("train", split.train, earlier)
+        return [*held_out, *trained] if design.test else [*trained, *held_out]
+
+    def _within_target(
+        self,
+        rows: Rows,
+        kept: np.ndarray,
+        earlier: list[PlacedGroup],
+        fold: np.ndarray | None = None,
+    ) -> list[PlacedGroup]:
+        placed = [self._place(TARGET, TARGET, rows, kept, earlier, fold)]
+        for name, members in self.subgroups.items():
+            within = kept & members[self.target.population.rows]
+            placed.append(self._place(name, TARGET, rows, within, [*earlier, *placed], fold))
+        return placed
+
+    def _place(
+        self,
+        name: str,
+        target: str,
+        rows: Rows,
+        kept: np.ndarray,
+        earlier: list[PlacedGroup],
+        fold: np.ndarray | None = None,
+    ) -> PlacedGroup:
+        cases = self.target if target == TARGET else self._validation_targets[target]
+        group = cases.group(name, rows, kept, fold)
+        alike = too_alike(group, [each.group for each in earlier if each.releasable], self._gate)
+        return PlacedGroup(group, target, kept, cases.population.rows[kept], not alike)

@@ -1,0 +1,161 @@
+"""The decisions that belong to a site's own staff: whom to join, and what to approve."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from protocol.errors import Code, IpevError
+from protocol.joining import Invitation, enrolment_for
+from protocol.signing import fingerprint
+from site_agent.cdm.source import CdmSource
+from site_agent.inbox import StoredStudy
+from site_agent.keys import create_key
+from site_agent.outbox import Held
+from site_agent.post import client_for, membership_named
+from site_agent.settings import AgentFolder, Membership, Policy, Settings
+from site_agent.site import Site, open_site
+
+
+def join(
+    path: Path,
+    invitation: Invitation,
+    cdm: CdmSource | None,
+    *,
+    policy: Mapping[str, object],
+    ca_file: Path | None = None,
+    offline: bool = False,
+) -> str:
+    """Make the agent's folder, or add another lead to it. Return the site's fingerprint."""
+    folder = AgentFolder(path)
+    if folder.settings_file.exists():
+        settings = folder.read_settings()
+    elif cdm:
+        settings = Settings(cdm=cdm.absolute())
+    else:
+        raise IpevError("A new agent needs its database. Give --cdm.")
+    if cdm and cdm.absolute().location != settings.cdm.location and settings.memberships:
+        raise IpevError(
+            f"The agent in {path} reads {settings.cdm.location}. Leave out --cdm to add a lead "
+            "to it, or give another --folder for another database."
+        )
+    given = {
+        "cdm": cdm and cdm.absolute(),
+        "policy": Policy.model_validate({**dict(settings.policy), **policy}),
+        "ca_file": ca_file and ca_file.absolute(),
+    }
+    settings = settings.model_copy(update={key: each for key, each in given.items() if each})
+    pinned = invitation.model_dump(include=set(Membership.model_fields))
+    membership = Membership(**pinned, offline=offline)
+
+    folder.write_settings(settings)
+    if not folder.key_file.exists():
+        create_key(folder.key_file)
+    with open_site(path) as site:
+        enrolment = enrolment_for(invitation, site.key)
+        with site.database:
+            site.ledger.record(enrolment, membership.lead, None, f"enrol as {membership.site}")
+        if not offline:
+            try:
+                client_for(site, membership).enrol(enrolment)
+            except IpevError:
+                with site.database:
+                    site.ledger.mark([enrolment.digest], "refused")
+                raise
+        with site.database:
+            site.ledger.mark([enrolment.digest], "queued" if offline else "delivered")
+        folder.write_settings(settings.joining(membership))
+        return fingerprint(site.public_key)
+
+
+def leave(site: Site, lead: str) -> Membership:
+    """Stop trusting a lead's key. Its studies end here, and their patient data is deleted."""
+    gone = membership_named(site, lead)
+    kept = tuple(each for each in site.settings.memberships if each != gone)
+    site.folder.write_settings(site.settings.model_copy(update={"memberships": kept}))
+    for stored in site.inbox.studies():
+        if stored.study.lead == gone.lead:
+            site.delete_patient_data(stored.study)
+    return gone
+
+
+def find_study(site: Site, name: str) -> StoredStudy:
+    studies = site.inbox.studies()
+    matches = [each for each in studies if name in (each.study.name, each.study.id)]
+    if len(matches) > 1:
+        ids = ", ".join(each.study.id for each in matches)
+        raise IpevError(f"Several leads have a study named {name}. Give its id instead: {ids}.")
+    if not matches:
+        known = ", ".join(each.study.name for each in studies) or "none yet"
+        raise IpevError(f"This site has no study named {name!r}. Its studies are: {known}.")
+    return matches[0]
+
+
+def mark_reviewed(site: Site, stored: StoredStudy) -> None:
+    _set_version(site, stored, "reviewed")
+
+
+def approve_study(site: Site, stored: StoredStudy, version: int | None) -> None:
+    """Approve the version that is named, or else the one that was last shown. Never a newer one."""
+    study = stored.study
+    if stored.ended:
+        raise IpevError(
+            f"{study.name} version {study.version} cannot be approved: {stored.ended}. "
+            "Ask the study lead for a new version."
+        )
+    if version != study.version and (version or stored.reviewed != stored.current):
+        raise IpevError(
+            f"{study.name} is at version {study.version}. Read that version with "
+            f"`ipev agent review {study.name}`, then approve it."
+        )
+    if objections := site.objections(stored):
+        remedy = f"Change {site.folder.settings_file}, or run `ipev agent reject {study.name}`."
+        raise IpevError("\n".join(["This site's policy does not allow it.", *objections, remedy]))
+    _set_version(site, stored, "approved")
+
+
+def reject_study(site: Site, stored: StoredStudy) -> None:
+    if not stored.ended:
+        code = Code.POLICY_REFUSED if site.objections(stored) else Code.DECLINED
+        with site.database:
+            site.outbox.decline(stored, code)
+            _set_version(site, stored, "rejected")
+    site.delete_patient_data(stored.study)
+
+
+def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
+    """The held releases whose digests begin with `ids`; with none, all that were reviewed."""
+    held = site.outbox.held(stored.study)
+    review = f"See `ipev agent review {stored.study.name}`."
+    if not ids:
+        if not (reviewed := [each for each in held if each.reviewed]):
+            raise IpevError(f"No held release has been shown to you yet. {review}")
+        return reviewed
+    chosen = []
+    for start in ids:
+        matches = [each for each in held if each.envelope.digest.startswith(start.lower())]
+        if len(matches) != 1:
+            raise IpevError(f"{start!r} does not name exactly one held release. {review}")
+        chosen += matches
+    return chosen
+
+
+def approve_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> None:
+    if not stored.is_approved or site.objections(stored):
+        raise IpevError(
+            f"{stored.study.name} version {stored.study.version} is not approved under this "
+            f"site's policy. See `ipev agent review {stored.study.name}`."
+        )
+    with site.database:
+        for held in releases:
+            site.outbox.approve(stored.study, held)
+
+
+def withhold_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> None:
+    with site.database:
+        for held in releases:
+            site.outbox.withhold(stored.study, held)
+
+
+def _set_version(site: Site, stored: StoredStudy, decision: str) -> None:
+    with site.database:
+        query = f"UPDATE studies SET {decision} = ? WHERE id = ?"
+        site.database.execute(query, [stored.current, stored.study.id])
