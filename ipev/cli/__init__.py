@@ -1,1 +1,49 @@
-"""The `ipev` command."""
+"""The `ipev` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ipev.cli import agent, cdm, coordinator, lead, predict, report, run, simulate, site, study
+from protocol.errors import IpevError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (run.demo, run.run, simulate.simulate, report.report, predict.predict):
+    app.command(rich_help_panel="Anyone")(command)
+for role, groups in {
+    "Study lead": {"lead": lead.app, "site": site.app, "study": study.app},
+    "Data partner": {"agent": agent.app, "cdm": cdm.app},
+    "Operator": {"coordinator": coordinator.app},
+}.items():
+    for name, group in groups.items():
+        app.add_typer(group, name=name, rich_help_panel=role, no_args_is_help=True)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    show: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Federated prediction studies on OMOP CDM data. Start with `ipev demo`."""
+    if show:
+        print(f"ipev {version('ipev')}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="ipev")
+    except IpevError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(
+            f"Error: {place}{error.strerror or error}. Check the path, its rights and the disk."
+        )

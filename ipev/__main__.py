@@ -1,0 +1,3 @@
+from ipev.cli import main
+
+main()

@@ -1,0 +1,172 @@
+"""Runs one study over a local network, from the lead's post to the results folder."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from coordinator.server import on_loopback
+from coordinator.setup import invite_lead
+from ipev.lead.lead import SETTINGS_FILE, Lead
+from ipev.local.sites import LocalSite
+from protocol.errors import IpevError
+from protocol.plan import Step, plan_network
+from protocol.study import Site, Study, StudyDraft
+from protocol.study_file import read_study
+from site_agent.cdm.source import CdmSource
+
+if TYPE_CHECKING:
+    from coordinator.results import Results
+
+log = logging.getLogger(__name__)
+
+Steps = dict[str, list[Step]]
+
+
+def run(
+    study: str | Path,
+    sites: Mapping[str, str | Path],
+    out: str | Path,
+    *,
+    work: str | Path | None = None,
+    late: Collection[str] = (),
+    on_progress: Callable[[Steps], None] = lambda steps: None,
+) -> "Results":
+    """Run a study file on CDMs that this machine can read, and write its results to `out`.
+
+    `work` keeps the agents' folders, which hold patient rows, so that a run can be resumed.
+    Without it they are temporary. Sites in `late` join once the feature lists are merged.
+    """
+    draft, out = _with_roster(Path(study), sites), Path(out)
+    threads = max(1, (os.cpu_count() or 1) // _developers(draft))
+    sources = {name: _source(name, sites[name], threads) for name in draft.sites}
+    if unknown := set(late) - set(sites):
+        raise IpevError(f"The late site {min(unknown)} has no CDM. Give it as a site too.")
+    with ExitStack() as stack:
+        folder = stack.enter_context(_work_folder(work, out))
+        address = stack.enter_context(on_loopback(folder / "coordinator"))
+        lead = _lead(folder, address)
+        agents = [LocalSite(name, folder / "sites" / name, each) for name, each in sources.items()]
+        for agent in agents:
+            stack.callback(agent.stop)
+            agent.enrol(lead, address)
+
+        if late and not lead.versions(draft.name):
+            early = [agent for agent in agents if agent.name not in late]
+            roster = {agent.name: draft.sites[agent.name] for agent in early}
+            _post(lead, draft.model_copy(update={"sites": roster}), early)
+            _work_until(lead, draft.name, early, on_progress, kinds=("describe", "propose"))
+        _post(lead, draft, agents)
+        _work_until(lead, draft.name, agents, on_progress)
+        for agent in agents:
+            agent.stop()
+            for problem in agent.problems():
+                log.warning("%s: %s", agent.name, problem)
+
+        from coordinator.results import write_results
+
+        return write_results(lead.documents(draft.name), out)
+
+
+def _with_roster(path: Path, sites: Mapping[str, object]) -> StudyDraft:
+    draft = read_study(path)
+    if not sites:
+        raise IpevError("No site was given. Add one or more as --site NAME=CDM.")
+    if draft.sites and set(draft.sites) != set(sites):
+        raise IpevError(
+            f"{path} lists the sites {', '.join(draft.sites)}, but CDMs were given for "
+            f"{', '.join(sites)}. Give one for each, or remove `sites:` from the study."
+        )
+    roles = {name: Site(roles=site.roles) for name, site in draft.sites.items()}
+    try:
+        roster = roles or dict.fromkeys(sites, Site())
+        return StudyDraft.model_validate(dict(draft) | {"sites": roster})
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "string_pattern_mismatch":
+            problem = (
+                f"{first['input']!r} cannot name a site. Use up to 48 letters, digits, - and _"
+            )
+        raise IpevError(f"{problem}.") from None
+
+
+def _developers(draft: StudyDraft) -> int:
+    return sum("develop" in site.roles for site in draft.sites.values()) or len(draft.sites)
+
+
+def _source(name: str, location: str | Path, threads: int) -> CdmSource:
+    try:
+        source = CdmSource(location=str(location))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise IpevError(f"The CDM of {name}: {first['loc'][0]}: {first['msg']}.") from None
+    if not source.scheme and not Path(source.location).expanduser().exists():
+        raise IpevError(f"The CDM of {name}, {source.location}, does not exist. Check the path.")
+    return source.model_copy(update={"threads": source.threads or threads})
+
+
+@contextmanager
+def _work_folder(work: str | Path | None, out: Path) -> Iterator[Path]:
+    with ExitStack() as stack:
+        folder = Path(work or stack.enter_context(TemporaryDirectory(prefix="ipev-"))).resolve()
+        if folder.is_relative_to(out.resolve()):
+            raise IpevError(
+                f"The work folder {folder} would hold patient rows inside the results, which are "
+                "meant to be shared. Give a --work folder outside of --out."
+            )
+        # Made now, so that a wrong path shows before the study runs and not after.
+        out.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            stack.enter_context(FileLock(folder / "run.lock", timeout=0))
+        except Timeout:
+            raise IpevError(
+                f"Another run is using {folder}. Wait, or give another --work."
+            ) from None
+        yield folder
+
+
+def _lead(folder: Path, address: str) -> Lead:
+    if not (folder / "lead" / SETTINGS_FILE).exists():
+        Lead.create(folder / "lead", invite_lead(folder / "coordinator", "local"))
+    return Lead(folder / "lead", address)
+
+
+def _post(lead: Lead, draft: StudyDraft, agents: list[LocalSite]) -> Study:
+    study = lead.post(draft)
+    lead.retry(study.name)
+    for agent in agents:
+        agent.approve(study)
+    return study
+
+
+def _work_until(
+    lead: Lead,
+    name: str,
+    agents: list[LocalSite],
+    on_progress: Callable[[Steps], None],
+    kinds: Collection[str] = (),
+) -> None:
+    """Keep the agents running until no step is ready, or none of the given kinds."""
+    while True:
+        started = time.process_time()
+        study, progress = lead.progress(name)
+        steps = plan_network(study, progress)
+        on_progress(steps)
+        ready = [step for each in steps.values() for step in each if step.state == "ready"]
+        if not any(step.kind in kinds or not kinds for step in ready):
+            return
+        busy = {step.site for step in ready}
+        for agent in agents:
+            if agent.name in busy:
+                agent.keep_working(study, sum(bool(step.receipt) for step in steps[agent.name]))
+        # Watching takes at most a twentieth of a core, however large the study.
+        time.sleep(min(max(0.2, 20 * (time.process_time() - started)), 3))

@@ -1,0 +1,115 @@
+"""Stands in for a data partner's staff: enrols a site, approves, and keeps its agent running."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from protocol.joining import Invitation
+
+from ipev.lead import Lead
+from protocol.errors import Code, IpevError
+from protocol.plan import plan
+from protocol.releases import Failure
+from protocol.study import Study
+from site_agent import post, steward
+from site_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
+from site_agent.loop import MOST_STARTS
+from site_agent.settings import AgentFolder, Policy
+from site_agent.site import Site, open_site
+
+# Whoever runs a local network holds all of its data, and chose the study.
+_NO_CAPS = {name: 10**9 for name in Policy.model_fields if name.startswith("max_")}
+_PROBLEM = re.compile(r"^[\d :,-]+ (?:WARNING|ERROR) (.*?)(?=^\d{4}-|^Traceback|\Z)", re.M | re.S)
+
+
+class LocalSite:
+    def __init__(self, name: str, folder: Path, source: CdmSource) -> None:
+        self.name = name
+        self._folder = AgentFolder(folder)
+        self._source = source.absolute()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._deaths = 0
+        self._finished_at_last_death = 0
+        log = self._folder.log_file
+        self._log_start = log.stat().st_size if log.exists() else 0
+
+    def enrol(self, lead: Lead, address: str) -> None:
+        folder = self._folder
+        if not folder.settings_file.exists() or not folder.read_settings().memberships:
+            invitation = Invitation.from_code(lead.invite(self.name))
+            mark = steward.join(folder.path, invitation, self._source, policy=_NO_CAPS)
+            lead.confirm(self.name, mark)
+            return
+        settings = folder.read_settings()
+        if settings.cdm.location != self._source.location and any(folder.path.glob("*/*/origin*")):
+            raise IpevError(
+                f"In this work folder, {self.name} has already read {settings.cdm.location}. "
+                "Give the same CDM to resume, or another --work folder to start afresh."
+            )
+        moved = settings.memberships[0].model_copy(update={"address": address})
+        folder.write_settings(settings.joining(moved).model_copy(update={"cdm": self._source}))
+
+    def approve(self, study: Study) -> None:
+        with open_site(self._folder.path) as site:
+            (membership,) = site.settings.memberships
+            post.fetch(site, membership, post.client_for(site, membership))
+            steward.approve_study(site, steward.find_study(site, study.id), study.version)
+
+    def start(self) -> None:
+        # Agents share the cores, so numerical libraries must not each claim them all.
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+        if self._source.password:
+            environment[PASSWORD_VARIABLE] = self._source.password.get_secret_value()
+        self._process = subprocess.Popen(
+            # -P: a folder of the user's named `protocol` must not shadow ours.
+            [sys.executable, "-P", "-m", "ipev.local.agent", str(self._folder.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+        )
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+    def keep_working(self, study: Study, finished: int) -> None:
+        """Start the agent, again if it died. If it keeps dying, say so for its open steps."""
+        if self._process and self._process.poll() is None:
+            return
+        if self._process:
+            self.stop()
+            self._deaths = 1 if finished > self._finished_at_last_death else self._deaths + 1
+            self._finished_at_last_death = finished
+        if self._deaths <= MOST_STARTS:
+            self.start()
+            return
+        with open_site(self._folder.path) as site:
+            self._report_crash(site, study)
+
+    def problems(self) -> list[str]:
+        """The warnings of this run from the site's own log, each cause once."""
+        if not self._folder.log_file.exists():
+            return []
+        text = self._folder.log_file.read_bytes()[self._log_start :].decode(errors="replace")
+        by_cause: dict[str, str] = {}
+        for problem in _PROBLEM.findall(text):
+            by_cause.setdefault(problem.split(": ", 2)[-1], problem.strip())
+        return list(by_cause.values())
+
+    def _report_crash(self, site: Site, study: Study) -> None:
+        (membership,) = site.settings.memberships
+        client = post.client_for(site, membership)
+        post.fetch(site, membership, client)
+        stored = steward.find_study(site, study.id)
+        steps = plan(study, self.name, site.inbox.progress(study))
+        ready = [step for step in steps if step.state == "ready"]
+        with site.database:
+            # A failure to describe stands for all of that outcome's later steps.
+            for step in [step for step in ready if step.kind == "describe"] or ready:
+                site.outbox.submit(stored, step, Failure(code=Code.AGENT_CRASHED))
+        post.send(site, membership, client)
