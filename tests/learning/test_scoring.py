@@ -1,0 +1,73 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from protocol.features import AGE_SEX
+from protocol.models import AverageModel, LinearModel, Recalibration, Tree, TreeModel
+from site_agent.covariates import Covariates
+from site_agent.learning import scoring
+from site_agent.learning.scoring import score_models
+from tests.learning.cohorts import AGE, FEMALE, as_covariates
+
+PEOPLE = as_covariates({AGE: np.array([0, 64.5, 65, 80]), FEMALE: np.array([1, 0, 0, 1])})
+LINEAR = LinearModel(features=AGE_SEX, intercept=-3, coefficients={AGE: 0.02, FEMALE: -1, 5: 9})
+LINEAR_SCORES = np.array([-4, -1.71, -1.7, -2.4])
+TREE = Tree(
+    feature=(AGE, 0, 5, FEMALE, 0, 0, 0),
+    threshold=(64.5, 0, 0.5, 0.5, 0, 0, 0),
+    left=(1, -1, 3, 6, -1, -1, -1),
+    right=(2, -1, 4, 5, -1, -1, -1),
+    value=(0, 0.2, 0, 0, 9, 0.6, 0.4),
+    weight=0.5,
+)
+FOREST = TreeModel(
+    features=AGE_SEX,
+    scale="probability",
+    base=0.1,
+    trees=(TREE,),
+    calibration=Recalibration(intercept=1, slope=2),
+)
+FOREST_SCORES = 1 + 2 * logit([0.2, 0.2, 0.3, 0.4])
+
+
+def constant(log_odds):
+    return LinearModel(features=AGE_SEX, intercept=log_odds, coefficients={})
+
+
+@pytest.mark.parametrize("at_once", [1, 8, 1000])
+def test_models_of_every_kind_are_scored_in_order(monkeypatch, at_once):
+    monkeypatch.setattr(scoring, "SCORES_AT_ONCE", at_once)
+    average = AverageModel(members=(FOREST, LINEAR), weights=(0.1, 0.3))
+    no_trees = TreeModel(features=AGE_SEX, scale="log_odds", base=-1, trees=())
+    mean = logit(0.25 * expit(FOREST_SCORES) + 0.75 * expit(LINEAR_SCORES))
+    scores = list(score_models([constant(2), FOREST, average, no_trees, LINEAR], PEOPLE))
+    np.testing.assert_allclose(scores, [[2] * 4, FOREST_SCORES, mean, [-1] * 4, LINEAR_SCORES])
+
+
+def test_an_average_of_certainties_keeps_their_order():
+    average = AverageModel(members=(constant(900), constant(900)), weights=(0.5, 0.5))
+    assert next(score_models([average], PEOPLE)) == pytest.approx([900] * 4)
+
+
+def test_no_rows_and_no_columns():
+    models = [LINEAR, FOREST]
+    assert [len(each) for each in score_models(models, PEOPLE.take_rows(np.arange(0)))] == [0, 0]
+    scores = list(score_models(models, PEOPLE.take_columns(np.zeros(2, bool))))
+    np.testing.assert_allclose(scores, [[-3] * 4, [FOREST_SCORES[0]] * 4])
+
+
+def test_a_saved_single_precision_matrix_is_scored_in_double(tmp_path):
+    Covariates(PEOPLE.ids, PEOPLE.concepts, PEOPLE.values.astype(np.float32)).save(tmp_path / "x")
+    scores = list(score_models([LINEAR, FOREST], Covariates.load(tmp_path / "x")))
+    np.testing.assert_allclose(scores, [LINEAR_SCORES, FOREST_SCORES], rtol=1e-14)
+
+
+def test_an_agent_starts_without_the_heavy_libraries():
+    code = (
+        "import sys, site_agent.learning.develop, site_agent.learning.scoring;"
+        "print(*{'numba', 'sklearn', 'xgboost'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
