@@ -11,10 +11,10 @@ from protocol.atlas.grammar import Expression
 from protocol.atlas.values import ConceptSet
 from protocol.atlas.words import describe
 
-# The largest definitions that OHDSI publishes have about a tenth of each.
+# Each is several times that of the largest published definition that we have met.
 MAX_DEPTH = 64
 MAX_OBJECTS = 200_000
-MAX_CRITERIA = 1_000
+MAX_CRITERIA = 500
 
 _TABLES_OF_OPTIONS = {
     ("Age", "Gender", "DemographicCriteriaList"): "person",

@@ -55,8 +55,9 @@ def _parse(text: str | bytes) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     seen: dict[str, Any] = {}
     for key, value in pairs:
-        if seen.setdefault(key, value) != value:
+        if key in seen and seen[key] != value:
             raise ValueError(f"the key {key[:60]!r} has two values in one object")
+        seen[key] = value
     return seen
 
 

@@ -36,8 +36,8 @@ def describe(logic: Json, concept_sets: list[ConceptSet], rule_names: list[str])
     lines = [f"Entry: {_any_event(entry['CriteriaList'], sets)}."]
     if observed := entry["ObservationWindow"]:
         lines.append(
-            f"The person is observed for {observed.get('PriorDays', 0)} days before the event "
-            f"and {observed.get('PostDays', 0)} days after it."
+            f"The person is observed for {_days(observed.get('PriorDays', 0))} before the event "
+            f"and {_days(observed.get('PostDays', 0))} after it."
         )
     lines.append(f"Of these events, {_kept(entry, 'PrimaryCriteriaLimit')} one is kept.")
     if "AdditionalCriteria" in logic:
@@ -61,17 +61,17 @@ def _exit(logic: Json, sets: SetNames) -> list[str]:
     ends = ["at the end of observation"]
     if (fixed := strategy.get("DateOffset")) is not None:
         field = _spaced(fixed.get("DateField", "StartDate"))
-        ends.append(f"{fixed.get('Offset', 0)} days after the event's {field}")
+        ends.append(f"{_days(fixed.get('Offset', 0))} after the event's {field}")
     if drug := strategy.get("CustomEra"):
         ends.append(
-            f"{drug.get('Offset', 0)} days after exposure to {sets[drug['DrugCodesetId']]} ends, "
-            f"allowing gaps of {drug.get('GapDays', 0)} days"
+            f"{_days(drug.get('Offset', 0))} after exposure to {sets[drug['DrugCodesetId']]} "
+            f"ends, allowing gaps of {_days(drug.get('GapDays', 0))}"
         )
     if censoring := logic.get("CensoringCriteria"):
         ends.append(f"at the next {_any_event(censoring, sets)}")
     lines = [f"Exit: {', or '.join(ends)}{', whichever is first' * (len(ends) > 1)}."]
     if gap := logic.get("CollapseSettings", {}).get("EraPad"):
-        lines.append(f"Entries at most {gap} days apart are merged.")
+        lines.append(f"Entries at most {_days(gap)} apart are merged.")
     if window := logic.get("CensorWindow"):
         lines.append(f"Entries are trimmed to {_pairs(window)}.")
     return lines
@@ -173,8 +173,12 @@ def _window(window: Json, is_on_end: bool) -> str:
 
 
 def _edge(edge: Json) -> str:
-    distance = f"{edge['Days']} days" if "Days" in edge else "any time"
+    distance = _days(edge["Days"]) if "Days" in edge else "any time"
     return f"{distance} {'before' if edge['Coeff'] < 0 else 'after'}"
+
+
+def _days(count: int) -> str:
+    return "1 day" if count == 1 else f"{count} days"
 
 
 def _pairs(part: Json) -> str:

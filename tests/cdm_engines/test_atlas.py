@@ -73,7 +73,7 @@ REFUSED = {
     "PrimaryCriteria: is missing": {"ConceptSets": []},
     "at least one event": atlas(),
     "over 64 levels": with_rule(nested(40)),
-    "over 1,000 criteria": with_rule(all_of(*[counted(DRUG)] * 1_000)),
+    "over 500 criteria": with_rule(all_of(*[counted(DRUG)] * 500)),
     "over 200,000 parts": PLAIN | {"ConceptSets": [concept_set(0, *range(100_001))]},
     "does not hold a cohort definition": [],
     "line 1 column 2": b"{,}",
@@ -159,7 +159,7 @@ def test_concepts_tables_and_words(read):
         "Entry: drug exposure of “Set 0”.",
         "The person is observed for 365 days before the event and 0 days after it.",
         "Of these events, every one is kept.",
-        "Inclusion rule 1, “Survives”: no death (gender concept 8532) starting from 1 days after "
+        "Inclusion rule 1, “Survives”: no death (gender concept 8532) starting from 1 day after "
         "to 30 days after the index date.",
         "Finally every remaining event enters the cohort.",
         "Exit: at the end of observation.",

@@ -1,6 +1,7 @@
 """Files as they really arrive give the same rows as clean ones, or a message with the place."""
 
 import gzip
+import os
 import zipfile
 from datetime import date, datetime
 from decimal import Decimal
@@ -62,6 +63,10 @@ SAME = {
     "bars": {"death.txt": CLEAN.replace(",", "|")},
     "spaces": {"death.csv": CLEAN.replace(",", ", ")},
     "title and empty rows": {"death.csv": f"Deaths, 2020\n\n{CLEAN},,\n\n"},
+    "lines of spaces": {"death.csv": CLEAN.replace("\n-5", "\n  \n-5") + " \n"},
+    "latin-1 in an unread column": {
+        "death.csv": CLEAN.replace("\n", ",é\n").encode("latin-1"),
+    },
     "quotes": {"death.csv": "".join('"' + x[:-1].replace(",", '","') + '"\n' for x in LINES)},
     "extra column": {"death.csv": CLEAN.replace("\n", ',"site_id\nx"\n').replace("\nx", "", 1)},
     "gzip": {"death.csv.gz": gzip.compress(CLEAN.encode())},
@@ -114,6 +119,11 @@ REFUSED = {
     "day first or month first": {"death.csv": dated("01/02/2020", "02/12/1969", "04/03/2600")},
     "line 5 does not have the header's 3 fields": {"death.csv": f"{CLEAN}{BIG},2020-01-01\n"},
     "line 3 does not have": {"death.csv": CLEAN.replace("-02,", "-02,1,2")},
+    "line 6 does not have": {"death.csv": f"{CLEAN} \n{BIG},2020-01-01\n"},
+    PLACE.format("person_id", 6): {"death.csv": f"{CLEAN} \nx,2020-01-01,1\n"},
+    "line 2 is not UTF-8": {"death.csv": CLEAN.replace(",7", ",é").encode("latin-1")},
+    "Save it as UTF-8": {"death.csv": CLEAN.encode("utf-16")},
+    "not even a header": {"death.csv": ""},
     "unclosed quote": {"death.csv": CLEAN.replace(",7", ',"7')},
     "no header line": {"death.csv": "".join(LINES[1:])},
     "2 columns named person_id": {"death.csv": CLEAN.replace("cause_concept_id", "PERSON_ID")},
@@ -270,3 +280,22 @@ def test_limits_reach_duckdb(folder, tmp_path):
         with pytest.raises(StepError, match="--memory") as failure:
             cdm.fetch("SELECT length(list(range)) AS n FROM range(100000000)")
         assert failure.value.code == Code.OUT_OF_MEMORY
+
+
+def test_scratch_left_by_a_killed_process_is_removed_and_a_live_one_is_not(folder, tmp_path):
+    source = CdmSource(location=folder({}), scratch_folder=tmp_path / "scratch")
+    with open_cdm(source):
+        (live,) = source.scratch_folder.iterdir()
+        abandoned = source.scratch_folder / "ipev-cdm-abandoned"
+        abandoned.mkdir()
+        (abandoned / "in-use").touch()
+        for lock in source.scratch_folder.glob("*/in-use"):
+            os.utime(lock, (0, 0))
+        with open_cdm(source):
+            assert live.exists()
+            assert not abandoned.exists()
+
+
+def test_a_table_of_over_a_thousand_shards(folder):
+    root = folder({f"death/{n}.csv": f"{HEADER}{n},2020-01-31,\n" for n in range(1100)})
+    assert sorted(row["person_id"] for row in read_table(root, "death")) == list(range(1100))

@@ -1,13 +1,16 @@
 """DuckDB inside this process, over CSV or Parquet files or a DuckDB file."""
 
 import re
+import shutil
+import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
+from filelock import FileLock
 
 from protocol.errors import Code, StepError
 from site_agent.cdm.engines import BATCH_ROWS, Engine, Table
@@ -15,6 +18,8 @@ from site_agent.cdm.files.places import open_place
 from site_agent.cdm.files.values import load_table
 from site_agent.cdm.source import CdmSource
 from site_agent.cdm.tables import TABLES, VOCABULARY_TABLES
+
+_PREFIX, _LOCK = "ipev-cdm-", "in-use"
 
 
 class Embedded(Engine):
@@ -84,6 +89,8 @@ class Embedded(Engine):
 def connect(source: CdmSource) -> Iterator[Engine]:
     with ExitStack() as stack:
         work = Path(stack.enter_context(_private_folder(source.scratch_folder)))
+        stack.enter_context(FileLock(work / _LOCK))
+        _remove_abandoned(work.parent)
         settings: dict[str, str | bool | int | float | list[str]] = {
             "temp_directory": str(work / "spill"),
             "autoinstall_known_extensions": False,
@@ -98,12 +105,23 @@ def connect(source: CdmSource) -> Iterator[Engine]:
         yield Embedded(database, source, work)
 
 
+def _remove_abandoned(parent: Path) -> None:
+    """A process that was killed leaves its folder, with patient rows, and lets go of its lock."""
+    for lock in parent.glob(f"{_PREFIX}*/{_LOCK}"):
+        with suppress(OSError):  # It is in use, or another user's.
+            # A new lock file may be just about to be locked.
+            if time.time() - lock.stat().st_mtime > 60 and not lock.parent.is_symlink():
+                with FileLock(lock, timeout=0):
+                    pass
+                shutil.rmtree(lock.parent)
+
+
 def _private_folder(parent: Path | None) -> TemporaryDirectory[str]:
     try:
         if parent:
             parent = parent.expanduser()
             parent.mkdir(parents=True, exist_ok=True)
-        return TemporaryDirectory(prefix="ipev-cdm-", dir=parent)
+        return TemporaryDirectory(prefix=_PREFIX, dir=parent)
     except OSError as error:
         raise StepError(
             Code.CDM_UNREACHABLE,

@@ -82,6 +82,11 @@ class Folder:
         for name in self._files_of(table):
             read = parquet_shard if _PARQUET.search(name.name) else csv_shard
             shards.append(read(self.database, table, self._on_disk(name), str(name)))
+        if shards and not any(shards):
+            raise invalid(
+                f"Table {table}: {name} has not even a header, as when an export fails. "
+                "Export it again, or remove it if the table is meant to be empty."
+            )
         return [shard for shard in shards if shard]
 
     def change_marks(self) -> list[str]:
@@ -207,7 +212,7 @@ class DatabaseFile:
         if table not in self.tables:
             return []
         relation = quoted(self.alias, self.schema, table)
-        return [Shard.described(self.database, relation, self.path.name)]
+        return [Shard.described(self.database, self.path.name, relation)]
 
     def change_marks(self) -> list[str]:
         log = self.path.with_name(f"{self.path.name}.wal")

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -25,21 +25,43 @@ MAX_LINE_BYTES = 2_000_000
 @dataclass(frozen=True)
 class Shard:
     label: str
-    relation: str
-    columns: list[tuple[str, str, str]]
+    file: str
+    """In SQL: the file's name, or the name of a table in a DuckDB file."""
+    reader: str
+    """SQL that reads files like this one, with `{}` in place of their names."""
+    columns: tuple[tuple[str, str, str], ...]
     """Each column's name as a CDM spells it, its name in the relation, and its type there."""
     decimal_comma: bool = field(default=False, kw_only=True)
 
     @classmethod
-    def described(cls, database: duckdb.DuckDBPyConnection, relation: str, label: str) -> Self:
-        found = database.execute(f"DESCRIBE SELECT * FROM {relation}").fetchall()
-        return cls(label, relation, [(_tidy(name), quoted(name), kind) for name, kind, *_ in found])
+    def described(
+        cls, database: duckdb.DuckDBPyConnection, label: str, file: str, reader: str = "{}"
+    ) -> Self:
+        found = database.execute(f"DESCRIBE SELECT * FROM {reader.format(file)}").fetchall()
+        columns = tuple((_tidy(name), quoted(name), kind) for name, kind, *_ in found)
+        return cls(label, file, reader, columns)
+
+    @property
+    def relation(self) -> str:
+        return self.reader.format(self.file)
 
     def position(self, row: int) -> str:
         return f"row {row}"
 
-    def explain(self, error: duckdb.Error) -> str:
-        return "it is damaged or cut short. Export it again."
+    def checked(self, database: duckdb.DuckDBPyConnection, table: str) -> Self:
+        """The shard, fit to be read to its end. Otherwise, say where it is broken."""
+        try:
+            self._scan(database, table)
+        except duckdb.Error:
+            raise self._broken(table, "it is damaged or cut short. Export it again.") from None
+        return self
+
+    def _scan(self, database: duckdb.DuckDBPyConnection, table: str) -> None:
+        read = [f"max({stored})" for name, stored, _ in self.columns if name in TABLES[table]]
+        database.execute(f"SELECT {', '.join(read)} FROM {self.relation}").fetchall()
+
+    def _broken(self, table: str, problem: str) -> StepError:
+        return invalid(f"Table {table}, in {self.label}: {problem}")
 
 
 @dataclass(frozen=True)
@@ -58,20 +80,55 @@ class TextShard(Shard):
                 delimiter=self.separator,
                 quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             )
-            next(islice(filter(None, reader), row - 1, None), None)
+            rows = (fields for fields in reader if len(fields) > 1)
+            next(islice(rows, row - 1, None), None)
             return f"line {self.header_line + reader.line_num}"
 
-    def explain(self, error: duckdb.Error) -> str:
-        # DuckDB's message quotes the line, so only its number and the kind of fault are taken.
-        line = re.search(r"CSV Error on Line: (\d+)", str(error))
-        if not line:
-            return "it is damaged, or mixes kinds of line ending. Export it again."
-        if "Invalid unicode" in str(error):
-            return f"line {line[1]} is not UTF-8 text. Save the file as UTF-8."
-        return (
-            f"line {line[1]} does not have the header's {len(self.columns)} fields, or has an "
-            "unclosed quote. Mend or remove that line."
+    def checked(self, database: duckdb.DuckDBPyConnection, table: str) -> Self:
+        try:
+            self._scan(database, table)
+        except duckdb.Error as error:
+            # DuckDB's message quotes the line, so only its number and the kind of fault are taken.
+            fault = re.search(r"CSV Error on Line: (\d+)\nOriginal Line: (.*)", str(error))
+            if not fault:
+                problem = "it is damaged, or mixes kinds of line ending. Export it again."
+                raise self._broken(table, problem) from None
+            if fault[2].strip():
+                raise self._bad_line(
+                    table, int(fault[1]), "Invalid unicode" in str(error)
+                ) from None
+            return self._without_lines_of_spaces(database, table)
+        return self
+
+    def _without_lines_of_spaces(self, database: duckdb.DuckDBPyConnection, table: str) -> Self:
+        """DuckDB can only skip every bad line, so make sure that there is no other."""
+        skipping = replace(self, reader=f"{self.reader[:-1]}, store_rejects = true)")
+        Shard.checked(skipping, database, table)
+        others = database.execute(
+            r"SELECT line, error_type FROM reject_errors WHERE regexp_matches(csv_line, '\S') "
+            "ORDER BY scan_id DESC, line LIMIT 1"
+        ).fetchall()
+        for line, kind in others:
+            database.execute("DELETE FROM reject_errors")
+            raise self._bad_line(table, line, kind.startswith("INVALID"))
+        return skipping
+
+    def _bad_line(self, table: str, line: int, is_encoding: bool) -> StepError:
+        if is_encoding:
+            return self._broken(table, f"line {line} is not UTF-8 text. Save the file as UTF-8.")
+        return self._broken(
+            table,
+            f"line {line} does not have the header's {len(self.columns)} fields, or has an "
+            "unclosed quote. Mend or remove that line.",
         )
+
+
+def merged(shards: list[Shard]) -> list[Shard]:
+    """One shard for all of the same layout: a union of thousands of queries is slow to plan."""
+    alike: dict[object, list[Shard]] = {}
+    for shard in shards:
+        alike.setdefault((shard.reader, shard.columns), []).append(shard)
+    return [replace(like[0], file=", ".join(s.file for s in like)) for like in alike.values()]
 
 
 def invalid(message: str) -> StepError:
@@ -83,17 +140,19 @@ def literal(text: str | Path) -> str:
 
 
 def parquet_shard(database: duckdb.DuckDBPyConnection, table: str, path: Path, label: str) -> Shard:
-    relation = f"read_parquet({_exact(path)}, hive_partitioning = false)"
+    reader = "read_parquet([{}], hive_partitioning = false)"
     try:
-        return Shard.described(database, relation, label)
+        return Shard.described(database, label, _exact(path), reader)
     except duckdb.Error:
         raise invalid(
             f"Table {table}: {label} is not a whole, readable Parquet file. Export it again."
         ) from None
 
 
-def csv_shard(database: Any, table: str, path: Path, label: str) -> Shard | None:
-    """None for a file with nothing in it, which is how some tools export an empty table."""
+def csv_shard(
+    database: duckdb.DuckDBPyConnection, table: str, path: Path, label: str
+) -> Shard | None:
+    """None for a file with nothing in it, which is how Spark writes an empty shard."""
     try:
         with _open(path) as file:
             lines = [file.readline(MAX_LINE_BYTES) for _ in range(MAX_LINES_ABOVE_HEADER + 1)]
@@ -115,16 +174,25 @@ def csv_shard(database: Any, table: str, path: Path, label: str) -> Shard | None
     is_athena = separator == "\t" and table in VOCABULARY_TABLES and '"' not in lines[line - 1]
     quote = "" if is_athena else '"'
     # Nothing is left to DuckDB's guessing, which may skip lines that do not fit its guess.
-    fields = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(names)))
-    relation = (
-        f"read_csv({_exact(path)}, auto_detect = false, header = true, skip = {line - 1}, "
-        f"delim = '{separator}', quote = '{quote}', escape = '{quote}', columns = {{{fields}}}, "
+    fields = ", ".join(f"c{number} := 'VARCHAR'" for number in range(len(names)))
+    reader = (
+        f"read_csv([{{}}], auto_detect = false, header = true, skip = {line - 1}, "
+        f"delim = '{separator}', quote = '{quote}', escape = '{quote}', "
+        f"columns = struct_pack({fields}), "
         f"compression = '{'gzip' if _is_gzip(path) else 'none'}', hive_partitioning = false, "
         f"max_line_size = {MAX_LINE_BYTES})"
     )
-    columns = [(name, f"c{number}", "VARCHAR") for number, name in enumerate(names)]
+    columns = tuple((name, f"c{number}", "VARCHAR") for number, name in enumerate(names))
     return TextShard(
-        label, relation, columns, path, line, separator, quote, decimal_comma=separator == ";"
+        label,
+        _exact(path),
+        reader,
+        columns,
+        path,
+        line,
+        separator,
+        quote,
+        decimal_comma=separator == ";",
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import duckdb
 
-from site_agent.cdm.files.shards import Shard, TextShard, invalid
+from site_agent.cdm.files.shards import Shard, TextShard, invalid, merged
 from site_agent.cdm.tables import TABLES, Kind
 
 _INTEGER_TYPES = r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT"
@@ -81,14 +81,17 @@ def load_table(
     is_typed = not any(_unchecked(shard, kinds) or isinstance(shard, TextShard) for shard in shards)
     dates = dict.fromkeys(columns, _PLAIN_DATE)
     while True:
-        query = " UNION ALL ".join(_select(shard, kinds, dates) for shard in shards)
+        query = " UNION ALL ".join(_select(shard, kinds, dates) for shard in merged(shards))
         try:
             database.execute(f"CREATE {'VIEW' if is_typed else 'TABLE'} {name} AS {query}")
             return frozenset(columns)
         except duckdb.OutOfMemoryException:
             raise
         except duckdb.Error as error:
-            _check_layout(database, table, shards, columns)
+            checked = [shard.checked(database, table) for shard in shards]
+            if checked != shards:
+                shards = checked
+                continue
             unreadable = re.match(r"Invalid Input Error: unreadable (\w+)", str(error))
             if not unreadable or dates[unreadable[1]] != _PLAIN_DATE:
                 raise
@@ -138,6 +141,15 @@ def _read(shard: Shard, column: str, kind: Kind, date: str) -> str:
     return (date if kind == "date" else _INTEGER).format(text)
 
 
+def _shortcut(stored: str, kind: Kind) -> str:
+    """Most values are spelled just as DuckDB would spell them, and need none of the patterns."""
+    text = f"CAST({stored} AS VARCHAR)"
+    if kind == "number":
+        return f"WHEN {text} IS NULL THEN NULL"
+    value = f"TRY_CAST({text} AS {'BIGINT' if kind == 'integer' else 'DATE'})"
+    return f"WHEN CAST({value} AS VARCHAR) IS NOT DISTINCT FROM {text} THEN {value}"
+
+
 def _select(shard: Shard, kinds: dict[str, Kind], dates: dict[str, str]) -> str:
     values = []
     unchecked = _unchecked(shard, kinds)
@@ -146,7 +158,8 @@ def _select(shard: Shard, kinds: dict[str, Kind], dates: dict[str, str]) -> str:
         if column in unchecked:
             value = _read(shard, column, kind, dates[column])
             value = (
-                f"CASE WHEN NOT {missing} THEN COALESCE({value}, error('unreadable {column}')) END"
+                f"CASE {_shortcut(_stored(shard, column)[0], kind)} WHEN NOT {missing} "
+                f"THEN COALESCE({value}, error('unreadable {column}')) END"
             )
         else:
             value = _TYPED[kind][1].format(_stored(shard, column)[0], missing=missing)
@@ -155,17 +168,6 @@ def _select(shard: Shard, kinds: dict[str, Kind], dates: dict[str, str]) -> str:
     if isinstance(shard, TextShard):  # A spreadsheet saves an empty row as bare separators.
         query += " WHERE " + " OR ".join(f"{_text(shard, column)} <> ''" for column in kinds)
     return query
-
-
-def _check_layout(
-    database: duckdb.DuckDBPyConnection, table: str, shards: list[Shard], columns: list[str]
-) -> None:
-    for shard in shards:
-        counts = ", ".join(f"max({_text(shard, column)})" for column in columns)
-        try:
-            database.execute(f"SELECT {counts} FROM {shard.relation}").fetchall()
-        except duckdb.Error as error:
-            raise invalid(f"Table {table}, in {shard.label}: {shard.explain(error)}") from None
 
 
 def _other_spelling(
