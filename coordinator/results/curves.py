@@ -1,0 +1,48 @@
+"""ROC, precision-recall, calibration and net-benefit points, all from a released risk table."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from coordinator.results.measurements import AGE_SEX_COLUMNS, RISK_COLUMNS
+
+# With fewer bins a line would suggest a shape that the data do not show, so only points are drawn.
+FEWEST_BINS_FOR_A_CURVE = 5
+
+
+def risk_curves(risk_table: NDArray[np.float64]) -> pd.DataFrame:
+    """One row for each bin, riskiest first. Everyone above `threshold` counts as positive."""
+    bins = dict(zip(RISK_COLUMNS, risk_table[np.argsort(-risk_table[:, 0])].T, strict=True))
+    events, non_events, threshold = bins["events"], bins["non_events"], bins["lower"]
+    true, false = events.cumsum(), non_events.cumsum()
+    people = true[-1] + false[-1]
+    # Rounding can bring an edge up to 1, where a false alarm's cost has no bound.
+    odds = threshold / np.where(threshold < 1, 1 - threshold, np.nan)
+    return pd.DataFrame(
+        {
+            "threshold": threshold,
+            "people": events + non_events,
+            "predicted": bins["mean_risk"],
+            "observed": events / (events + non_events),
+            "sensitivity": true / true[-1],
+            "false_positive_rate": false / false[-1],
+            "precision": true / (true + false),
+            "net_benefit": (true - false * odds) / people,
+            "treat_all": (true[-1] - false[-1] * odds) / people,
+        }
+    )
+
+
+def age_sex_calibration(table: NDArray[np.float64]) -> pd.DataFrame:
+    bins = pd.DataFrame(table, columns=AGE_SEX_COLUMNS)
+    start, end = bins["age_from"], bins["age_below"]
+    # The outer groups are open, so they are drawn just beyond their one known edge.
+    age = ((start + end) / 2).where(start > 0, end - 2.5).fillna(start.where(start > 0) + 2.5)
+    return pd.DataFrame(
+        {
+            "sex": np.where(bins["male"] == 1, "Male", "Female"),
+            "age": age,
+            "predicted": bins["mean_risk"],
+            "observed": bins["events"] / (bins["events"] + bins["non_events"]),
+        }
+    )

@@ -1,0 +1,98 @@
+"""Every figure, by the name that its file, its address and `Results.figure` share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from coordinator.results.features import coefficients, prevalence, proposals
+from coordinator.results.figures import curves, designs, features, forests, heatmaps
+from coordinator.results.figures.sheet import SMALL, VERMILION, Sheet, house_style
+from coordinator.results.results import Results
+from coordinator.results.views import View, of_recipe, pooled_in_view
+from protocol.errors import IpevError
+
+
+class Entry(NamedTuple):
+    """`needs` lists what there must be for the figure to have anything in it."""
+
+    title: str
+    draw: Callable[[Results, View], Sheet]
+    needs: str = ""
+
+
+FIGURES = {
+    "heatmap": Entry("Each model at each site", heatmaps.plain),
+    "heatmap-difference": Entry("Difference from the site's own model", heatmaps.difference, "own"),
+    "forest": Entry("Forest plots of AUROC and calibration slope", forests.by_site, "external"),
+    "pooled": Entry("Pooled external performance of each model", forests.by_model, "pooled"),
+    "calibration": Entry("Calibration", curves.calibration, "curves"),
+    "calibration-recalibrated": Entry(
+        "Calibration after recalibration", curves.recalibrated, "curves external recalibration"
+    ),
+    "calibration-subgroups": Entry(
+        "Calibration in subgroups", curves.calibration_by_group, "curves subgroups"
+    ),
+    "calibration-age-sex": Entry("Calibration by age and sex", curves.age_and_sex, "ages"),
+    "roc": Entry("ROC curves", curves.roc, "curves"),
+    "precision-recall": Entry("Precision-recall curves", curves.precision_recall, "curves"),
+    "decision": Entry("Decision curves", curves.decision, "curves"),
+    "case-mix": Entry("Case mix", features.case_mix, "people"),
+    "predictors": Entry("Prevalence of the main predictors", heatmaps.predictors, "carriers"),
+    "coefficients": Entry("The largest coefficients", features.coefficients, "coefficients"),
+    "upset": Entry("Features that the sites proposed", features.upset, "proposals"),
+    **{
+        f"designs-{name}": Entry(
+            f"{label} by design", partial(designs.estimates, metric=metric), "designs"
+        )
+        for name, metric, label in (
+            ("auroc", "auroc", "AUROC"),
+            ("auprc", "auprc", "AUPRC"),
+            ("e-statistic", "e_avg", "E-statistic"),
+        )
+    },
+    "optimism": Entry("Internal minus external performance", designs.optimism, "designs"),
+    "optimism-by-count": Entry("The same by outcome count", designs.optimism_by_count, "strata"),
+}
+
+
+def available(results: Results, view: View) -> list[str]:
+    """The figures that this view has something to show in."""
+    study, network = results.study, results.network
+    cells = [cell for cell in results.model_cells(view).values() if cell.auroc >= 0]
+    lists = proposals(network).get((view.outcome, view.design, view.repeat))
+    compared = results.optimism if study.compare_designs else results.cells.iloc[:0]
+    compared = of_recipe(compared[compared["developed_at"] == view.developed_at], view.recipe)
+    has = {
+        "own": len(study.sites_that("develop")) > 1 and bool(cells),
+        "external": any(not cell.internal for cell in cells),
+        "pooled": len(pooled_in_view(results.pooled, view)) > 1,
+        "curves": any(isinstance(cell.risk_table, np.ndarray) for cell in cells),
+        "ages": any(isinstance(cell.age_sex_table, np.ndarray) for cell in cells),
+        "recalibration": study.recalibration and not view.recalibrated,
+        "subgroups": bool(study.subgroups),
+        "people": (results.table1["outcome"][results.table1["count"] > 0] == view.outcome).any(),
+        "carriers": len(prevalence(network, view.key())) > 0,
+        "coefficients": len(coefficients(network, view.key())) > 0,
+        "proposals": bool(lists and lists.by_site),
+        "designs": len(compared) > 0,
+        "strata": len(compared) > 0 and compared["outcome_count"].nunique() > 1,
+    }
+    return [name for name, each in FIGURES.items() if all(map(has.get, each.needs.split()))]
+
+
+def draw(name: str, results: Results, view: View) -> Sheet:
+    if name not in (names := available(results, view)):
+        raise IpevError(f"These results have no figure {name!r}. Use one of: {', '.join(names)}.")
+    return draw_available(name, results, view)
+
+
+def draw_available(name: str, results: Results, view: View) -> Sheet:
+    with house_style():
+        sheet = FIGURES[name].draw(results, view)
+        if results.simulated_sites:
+            # A figure travels without its report, so it carries the warning itself.
+            corner = {"ha": "right", "va": "top", "size": SMALL - 1, "color": VERMILION}
+            sheet.text(0.995, 1 - 0.03 / sheet.get_figheight(), "SIMULATED DATA", **corner)
+    return sheet

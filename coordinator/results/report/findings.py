@@ -1,0 +1,183 @@
+"""The report's first screen. Every sentence is computed from the results."""
+
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import pandas as pd
+from scipy.special import stdtrit
+
+from coordinator.results.comparisons import paired_t_test
+from coordinator.results.labels import (
+    ROWS,
+    counted,
+    design_label,
+    interval,
+    listed,
+    model_label,
+    number,
+    origin_label,
+    recipe_label,
+)
+from coordinator.results.results import Results
+from coordinator.results.statuses import STATUSES
+from coordinator.results.views import BASELINE, View, of_recipe, pooled_in_view, ranking
+from protocol.plan import PARSIMONIOUS_SET
+from protocol.study import IMPORTED, OTHER_SITES
+
+SOUND_SLOPE = (0.8, 1.25)
+SOUND_OBSERVED_EXPECTED = (0.8, 1.25)
+
+
+class Finding(NamedTuple):
+    question: str
+    figure: str
+    answer: str
+
+
+def findings(results: Results, view: View) -> list[Finding]:
+    view = replace(view, recalibrated=False)
+    external = _external(results, view)
+    pooled = _pooled(results, view)
+    if not external:
+        return [Finding("Which model travels best?", "No answer", _nothing(results, view))]
+    return [_best(results, view, pooled), _gain(results, view, external), _worst(external)]
+
+
+def _external(results: Results, view: View) -> dict[str, Any]:
+    cells = results.model_cells(view).items()
+    return {site: cell for site, cell in cells if not cell.internal and pd.notna(cell.auroc)}
+
+
+def _pooled(results: Results, view: View) -> Any:
+    rows = of_recipe(pooled_in_view(results.pooled, view), view.recipe)
+    return next(rows[rows["developed_at"] == view.developed_at].itertuples(), None)
+
+
+def _name(row: Any) -> str:
+    if row.developed_at == IMPORTED:
+        return f"the existing model {row.model}"
+    return f"{origin_label(row.developed_at)} ({recipe_label(row.model, row.feature_set)})"
+
+
+def _nothing(results: Results, view: View) -> str:
+    own = results.model_cells(view).get(view.developed_at)
+    text = "The featured model has no external result" + ("." if results.is_complete else " yet.")
+    if own is not None and pd.notna(own.auroc):
+        text += f" At {view.developed_at}, where it was developed, its AUROC is {own.auroc:.3f}."
+    return text
+
+
+def _best(results: Results, view: View, pooled: Any) -> Finding:
+    ranked = list(ranking(results.pooled, view).itertuples())
+    is_best = bool(ranked and pooled and ranked[0].Index == pooled.Index)
+    question = "Which model travels best?" if is_best else "How does this model travel?"
+    name = model_label(view.key())
+    if pooled is None:
+        return Finding(question, "Not pooled", f"No result of {name} can be pooled.")
+    limits = f"95% CI {pooled.lower:.3f} to {pooled.upper:.3f}"
+    kind = "a pooled external" if pooled.sites > 1 else "an external"
+    text = (
+        f"{name} has {kind} AUROC of {pooled.pooled:.3f} ({limits}) at "
+        f"{counted(pooled.sites, 'other site')}."
+    )
+    if pooled.sites >= 3:
+        limits = f"{pooled.prediction_lower:.3f} to {pooled.prediction_upper:.3f}"
+        text += f" At a new site, expect {limits} (95% prediction interval)."
+    if rival := next((row for row in ranked if row.Index != pooled.Index), None):
+        text += f" {'Next' if is_best else 'First'} is {_name(rival)}, with {rival.pooled:.3f}"
+        overlap = rival.lower <= pooled.upper and pooled.lower <= rival.upper
+        text += "; their intervals overlap." if overlap else "."
+    return Finding(question, f"AUROC {pooled.pooled:.3f}", text)
+
+
+def _gain(results: Results, view: View, external: dict[str, Any]) -> Finding:
+    question = "How much better is it than age and sex?"
+    baseline = _external(results, replace(view, model=BASELINE[0], feature_set=BASELINE[1]))
+    sites = [site for site in external if site in baseline]
+    if view.recipe == BASELINE or not sites:
+        text = "No age-sex baseline from the same site has results at the same sites."
+        return Finding(question, "No answer", "This is the baseline." if sites else text)
+    gains = [external[site].auroc - baseline[site].auroc for site in sites]
+    mean, t, _ = paired_t_test(gains)
+    margin = abs(mean / t) * stdtrit(len(sites) - 1, 0.975) if t else float("nan")
+    own, plain = (fmean(cells[site].auroc for site in sites) for cells in (external, baseline))
+    text = (
+        f"At the same {counted(len(sites), 'site')}, its mean AUROC is {own:.3f}, against "
+        f"{plain:.3f} for the age-sex model from {origin_label(view.developed_at)}."
+    )
+    if pd.notna(margin):
+        limits = f"{number(mean - margin, signed=True)} to {number(mean + margin, signed=True)}"
+        text += f" The 95% CI of the difference, paired by site, is {limits}."
+    text += f" It is ahead at {sum(gain > 0 for gain in gains)} of {len(sites)}."
+    return Finding(question, number(mean, signed=True), text)
+
+
+def _worst(external: dict[str, Any]) -> Finding:
+    worst = min(external.values(), key=lambda cell: cell.auroc)
+    auroc = interval(worst.auroc, worst.auroc_lower, worst.auroc_upper)
+    text = f"Its lowest external AUROC is {auroc}, at {worst.validated_at}."
+
+    def beyond(column: str, low: float, high: float) -> list[str]:
+        values = {site: getattr(cell, column) for site, cell in external.items()}
+        outside = [site for site, value in values.items() if value < low or value > high]
+        outside.sort(key=lambda site: -max(values[site], 1 / max(values[site], 1e-9)))
+        return [f"{site} ({number(values[site], 2)})" for site in outside]
+
+    for label, column, (low, high) in (
+        ("Observed ÷ expected", "observed_expected", SOUND_OBSERVED_EXPECTED),
+        ("The calibration slope", "calibration_slope", SOUND_SLOPE),
+    ):
+        if sites := beyond(column, low, high):
+            text += f" {label} is outside {low} to {high} at {listed(sites, 4)}."
+    if flagged := [site for site, cell in external.items() if cell.unrecorded_flag]:
+        text += f" Much of its weight is on features unrecorded at {listed(flagged, 4)}."
+    return Finding("Where does it do badly?", worst.validated_at, text)
+
+
+def further_findings(results: Results, view: View) -> list[str]:
+    """What the study's other kinds of model, and its designs, showed."""
+    view, lines = replace(view, recalibrated=False), []
+    pooled = pooled_in_view(results.pooled, view)
+
+    def says(label: str, rows: pd.DataFrame) -> None:
+        for row in rows.itertuples():
+            value = interval(row.pooled, row.lower, row.upper)
+            sites = counted(row.sites, "site")
+            lines.append(f"{label.format(_name(row))} has an external AUROC of {value} at {sites}.")
+
+    if view.feature_set != PARSIMONIOUS_SET:
+        ranked = ranking(results.pooled, view)
+        says("The best small model, {},", ranked[ranked["feature_set"] == PARSIMONIOUS_SET].head(1))
+    averages = of_recipe(pooled[pooled["developed_at"] == OTHER_SITES], view.recipe)
+    says("Leaving each site out in turn, the average of the other sites' models", averages)
+    whole = pooled_in_view(results.pooled, replace(view, rows="all"))
+    says(f"On each site's {ROWS['all']}, {{}}", whole[whole["developed_at"] == IMPORTED].head(5))
+    if results.study.compare_designs:
+        gaps = of_recipe(results.optimism, view.recipe).groupby("design")["auroc_difference"].mean()
+        sound = gaps.drop("none", errors="ignore")
+        if len(sound):
+            low, high = (number(each, signed=True) for each in (sound.min(), sound.max()))
+            text = f"Internal minus external AUROC is {low} to {high} on average"
+            text += f" in the {counted(len(sound), 'design')} with validation"
+            if "none" in gaps:
+                text += f", and {number(gaps['none'], signed=True)} with none"
+            lines.append(f"{text}. The figures below use {design_label(view.design)}.")
+    return lines
+
+
+def notices(results: Results) -> list[str]:
+    """What a reader must know before any number."""
+    study, lines = results.study, []
+    if simulated := results.simulated_sites:
+        where = "every site" if len(simulated) == len(study.sites) else listed(simulated)
+        lines.append(f"Simulated data at {where}. These results say nothing about real patients.")
+    if study.withdrawn:
+        lines.append("The lead has withdrawn this study.")
+    looks = results.cells["status"].map({name: each.look for name, each in STATUSES.items()})
+    if not results.is_complete:
+        pending = f"{(looks == 'pending').sum():,} of {len(looks):,} cells are pending"
+        lines.append(f"The study is not finished: {pending}, and every finding may change.")
+    if failed := int((looks == "failed").sum()):
+        lines.append(f"{counted(failed, 'cell')} failed. “Missing results” gives the reasons.")
+    return lines

@@ -1,0 +1,183 @@
+// The heatmap and its menus. It shows what heatmap.py draws, and a browser test holds them equal.
+
+const MENUS = {
+  metric: "Metric", outcome: "Outcome", model: "Learner", feature_set: "Feature set", design: "Design",
+  repeat: "Repeat", group: "Group", rows: "External rows", recalibrated: "Risks", difference: "Show",
+};
+const MOST_SITES_AT_FULL_SIZE = 12;
+const LETTERS = { ok: "0", withheld: "W", failed: "F", pending: "P", none: "–" };
+
+const view = { ...settings.view, difference: false };
+settings.choices.difference = [false, true];
+settings.labels.difference = { false: "values", true: "minus the site's own model" };
+
+function options(field) {
+  const recipes = settings.recipes[view.outcome];
+  if (field === "outcome") return settings.choices.outcome.filter((name) => settings.recipes[name].length);
+  if (field === "model") return [...new Set(recipes.map((recipe) => recipe.model))];
+  if (field === "feature_set") return recipes.filter((r) => r.model === view.model).map((r) => r.feature_set);
+  return settings.choices[field];
+}
+
+function drawMenus() {
+  const menus = Object.entries(MENUS).map(([field, title]) => {
+    const values = options(field);
+    if (!values.includes(view[field])) view[field] = values[0];
+    const menu = html("select", { name: field }, values.map((value) => html("option", { value }, label(field, value))));
+    menu.selectedIndex = values.indexOf(view[field]);
+    menu.addEventListener("change", () => {
+      view[field] = values[menu.selectedIndex];
+      draw();
+      document.querySelector(`#choices [name=${field}]`).focus();
+    });
+    return values.length > 1 && html("label", {}, title, menu);
+  });
+  document.getElementById("choices").replaceChildren(...menus.filter(Boolean));
+}
+
+function plainValue(cell) {
+  if (!cell) return { status: "not_planned" };
+  const value = settings.statuses[cell.status].look === "ok" ? cell[view.metric] : null;
+  const status = value == null && cell.status === "ok" ? "not_estimable" : cell.status;
+  return { status, value, cause: cell.cause, flagged: value != null && cell.unrecorded_flag };
+}
+
+function shownValue(cell, ownCell, paired) {
+  const visitor = plainValue(cell);
+  if (!view.difference || !cell) return visitor;
+  if (paired && !cell.internal) {
+    const status = cell.held_out_difference_status ?? "not_planned";
+    return { status, value: cell.held_out_difference, flagged: cell.unrecorded_flag };
+  }
+  if (visitor.value == null) return visitor;
+  const host = plainValue(ownCell);
+  return host.value == null ? host : { ...visitor, value: visitor.value - host.value };
+}
+
+function blocks() {
+  const recipes = settings.recipes[view.outcome];
+  const chosen = recipes.find((recipe) => recipe.model === view.model && recipe.feature_set === view.feature_set);
+  const beside = ["parsimonious", "age_sex", ...(view.rows === "all" ? ["imported"] : [])];
+  const found = [...new Set([chosen, ...recipes.filter((recipe) => beside.includes(recipe.feature_set))])].map((recipe) => ({
+    recipe,
+    rows: settings.origins[recipe.feature_set].map((origin) => {
+      const model = modelIn(view, recipe, origin);
+      return { model, bySite: cellsBySite(model) };
+    }),
+  }));
+  const hasPair = (row) => [...row.bySite.values()].some((cell) => cell.held_out_difference_status);
+  const paired = view.difference && view.metric === "auroc" && found.some((block) => block.rows.some(hasPair));
+  for (const { recipe, rows } of found) {
+    const twin = recipe.feature_set === "imported" ? chosen : recipe;
+    const ownCell = (site) => cellsBySite({ ...modelIn(view, twin, site), recalibrated: false }).get(site);
+    const own = view.difference ? settings.sites.map(ownCell) : [];
+    for (const row of rows) row.values = settings.sites.map((site, n) => shownValue(row.bySite.get(site), own[n], paired));
+  }
+  return { found, paired };
+}
+
+function colourScale(values) {
+  const { best, decimals } = settings.metrics[view.metric];
+  const ideal = view.difference ? 0 : typeof best === "number" ? best : null;
+  const extreme = (pick) => values.reduce((a, b) => pick(a, b), values[0] ?? 0.5);
+  let [low, high] = [extreme(Math.min), extreme(Math.max)];
+  const reach = Math.max(10 ** -decimals, high - ideal, ideal - low);
+  [low, high] = ideal == null ? [low, Math.max(high, low + 10 ** -decimals)] : [ideal - reach, ideal + reach];
+  const stops = settings.palettes[ideal == null ? "sequential" : "diverging"];
+  const palette = best === "low" ? stops.toReversed() : stops;
+  const paint = (node, value) => {
+    const position = Math.min(Math.max((value - low) / (high - low), 0), 1) * (palette.length - 1);
+    const first = Math.min(Math.floor(position), palette.length - 2);
+    const channel = (colour, n) => parseInt(colour.slice(1 + 2 * n, 3 + 2 * n), 16);
+    const [r, g, b] = [0, 1, 2].map((n) => {
+      const [from, to] = [channel(palette[first], n), channel(palette[first + 1], n)];
+      return Math.round(from + (to - from) * (position - first));
+    });
+    node.style.background = `rgb(${r} ${g} ${b})`;
+    node.style.color = 0.299 * r + 0.587 * g + 0.114 * b > 112 ? "#000" : "#fff";
+  };
+  return { low, high, palette, paint };
+}
+
+function cellButton(model, site, shown, scale, compact) {
+  const { decimals } = settings.metrics[view.metric];
+  const status = settings.statuses[shown.status];
+  const marks = (shown.status === "intercept_only" ? "†" : "") + (shown.flagged ? "*" : "");
+  const full = shown.value == null ? status.short : number(shown.value, decimals, view.difference) + marks;
+  const brief = shown.value == null
+    ? LETTERS[status.look]
+    : number(shown.value, decimals - (decimals > 2), false).replace("0.", ".") + marks;
+  const title = `${label("developed_at", model.developed_at)} at ${site}: ${full}. ${reason(shown.status, shown.cause)}`;
+  const button = html("button", { type: "button", title: title.trim() }, compact ? brief : full);
+  if (shown.value == null) button.classList.add(status.look);
+  else scale.paint(button, shown.value);
+  button.classList.toggle("internal", site === model.developed_at);
+  button.addEventListener("click", () => openCell(model, site));
+  return html("td", {}, button);
+}
+
+function legend(shown, scale, compact) {
+  const { decimals } = settings.metrics[view.metric];
+  const bar = html("i", { class: "scale" });
+  bar.style.background = `linear-gradient(to right, ${scale.palette})`;
+  const empty = new Set(shown.filter((each) => each.value == null).map((each) => each.status));
+  const entry = (...content) => html("li", {}, content);
+  return html("ul", { class: "key" },
+    shown.some((each) => each.value != null) && entry(number(scale.low, decimals), bar, number(scale.high, decimals)),
+    entry(html("i", { class: "internal" }), "Internal validation, at the site that developed the model.",
+      view.design === "none" && " With this design it is optimistic."),
+    [...empty].sort().map((name) => {
+      const status = settings.statuses[name];
+      return entry(html("i", { class: status.look }), `${compact ? LETTERS[status.look] : status.short}: ${status.reason}`);
+    }),
+    shown.some((each) => each.status === "intercept_only") && entry(`† ${settings.statuses.intercept_only.reason}`),
+    shown.some((each) => each.flagged) &&
+      entry(`* ${100 * settings.largeWeight}% or more of the model's weight is on features unrecorded at this site.`));
+}
+
+// Only a server can draw another view's figures.
+function serverLinks() {
+  if (!section.dataset.figures) return null;
+  const { difference, developed_at, ...fields } = view;
+  const query = new URLSearchParams(fields);
+  const figure = `${section.dataset.figures}heatmap${difference ? "-difference" : ""}`;
+  return html("p", { class: "downloads" },
+    ["svg", "png", "pdf"].map((kind) => html("a", { href: `${figure}.${kind}?${query}`, download: "" }, kind.toUpperCase())),
+    html("a", { href: `?${query}` }, "Show the findings, figures and tables for this choice"));
+}
+
+function draw() {
+  drawMenus();
+  const { found, paired } = blocks();
+  const shown = found.flatMap((block) => block.rows.flatMap((row) => row.values));
+  const scale = colourScale(shown.map((each) => each.value).filter((value) => value != null));
+  const compact = settings.sites.length > MOST_SITES_AT_FULL_SIZE;
+  const metric = settings.metrics[view.metric];
+  const line = ({ model, values }) => {
+    const external = values.filter((each, n) => each.value != null && settings.sites[n] !== model.developed_at);
+    const mean = external.length ? external.reduce((sum, each) => sum + each.value, 0) / external.length : null;
+    return html("tr", {},
+      html("th", { scope: "row" }, label("developed_at", model.developed_at)),
+      values.map((each, n) => cellButton(model, settings.sites[n], each, scale, compact)),
+      html("td", { class: "mean" }, number(mean, metric.decimals, view.difference)));
+  };
+  let basis = `External cells: ${label("rows", paired ? "test" : view.rows)}.`;
+  if (paired) basis += " Differences are paired (DeLong).";
+  else if (view.difference && view.rows === "all") basis += " The own model's estimate is internal, so on different people.";
+  const matrix = document.getElementById("matrix");
+  matrix.replaceChildren();
+  filled(matrix, {}, [
+    html("p", { class: "note" }, `${metric.label}. Rows developed the model, and columns validated it. ${basis} Choose a cell to open it.`),
+    html("div", { class: "scroll" }, html("table", { class: compact ? "heatmap compact" : "heatmap" },
+      html("thead", {}, html("tr", {}, html("td"),
+        settings.sites.map((site) => html("th", { scope: "col", class: "site" }, html("span", {}, site))),
+        html("th", { scope: "col", class: "site" }, html("span", {}, "External mean")))),
+      found.map(({ recipe, rows }) => html("tbody", {},
+        html("tr", { class: "part" }, html("td"), html("th", { colspan: settings.sites.length + 1 }, recipe.label)),
+        rows.map(line))))),
+    legend(shown, scale, compact),
+    serverLinks(),
+  ]);
+}
+
+draw();

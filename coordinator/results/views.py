@@ -1,0 +1,176 @@
+"""A view picks the cells that belong side by side, and so keeps unlike results apart."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from coordinator.results.labels import METRICS, ROWS, design_label
+from protocol.errors import IpevError
+from protocol.plan import AGE_SEX_SET, ModelKey, recipes
+from protocol.study import IMPORTED, OTHER_SITES, TARGET, Study
+
+BASELINE = ("lasso", AGE_SEX_SET)
+
+
+@dataclass(frozen=True)
+class View:
+    """`rows` applies to the external cells; the diagonal is always the internal estimate.
+
+    `developed_at` picks the one model that curves, coefficients and the like are drawn for.
+    """
+
+    outcome: str
+    model: str
+    feature_set: str
+    design: str
+    repeat: int
+    developed_at: str
+    group: str
+    rows: str
+    recalibrated: bool
+    metric: str
+
+    @property
+    def recipe(self) -> tuple[str, str]:
+        return self.model, self.feature_set
+
+    def key(self, developed_at: str = "", recipe: tuple[str, str] | None = None) -> ModelKey:
+        model, feature_set = recipe or self.recipe
+        developed_at = developed_at or self.developed_at
+        if feature_set == IMPORTED:
+            return ModelKey(self.outcome, model, IMPORTED, IMPORTED, 1, IMPORTED)
+        return ModelKey(self.outcome, model, feature_set, self.design, self.repeat, developed_at)
+
+    def describe(self, study: Study) -> str:
+        parts = [f"Outcome: {self.outcome}"]
+        if study.subgroups or study.validation_targets:
+            parts.append(f"group: {self.group}")
+        if self.design != IMPORTED and len(study.splits) > 1:
+            parts.append(f"{design_label(self.design)}, repeat {self.repeat}")
+        parts.append(f"external: {ROWS[self.rows]}")
+        return " · ".join([*parts, "recalibrated" if self.recalibrated else "not recalibrated"])
+
+
+def recipes_of(study: Study, outcome: str) -> list[tuple[str, str]]:
+    """Each kind of model for an outcome: the study's own, then existing ones, then the baseline."""
+    own = [(learner.name, name) for learner, name in recipes(study)]
+    existing = [name for name, each in study.comparators.items() if each.outcome == outcome]
+    return [*own[1:], *((name, IMPORTED) for name in existing), *own[:1]]
+
+
+def origins(study: Study, feature_set: str) -> list[str]:
+    """The rows of one block of a heatmap."""
+    if feature_set == IMPORTED:
+        return [IMPORTED]
+    developers = study.sites_that("develop")
+    averaged = study.leave_one_out and len(set(developers) & set(study.contributors)) > 1
+    return [*developers, OTHER_SITES] if averaged else developers
+
+
+def choices(study: Study) -> dict[str, list[Any]]:
+    """The values that each field of a view can take, the usual one first."""
+    every = [recipe for outcome in study.outcomes for recipe in recipes_of(study, outcome)]
+    developers = [origin for _, name in every for origin in origins(study, name)]
+    # The best design for a first look has a test set and folds; `none` comes last.
+    designs = sorted(
+        {design.name: design for design, _ in study.splits}.values(),
+        key=lambda each: (each.name != study.design.name, not each.test, not each.folds),
+    )
+    return {
+        "outcome": list(study.outcomes),
+        "model": list(dict.fromkeys(model for model, _ in every)),
+        "feature_set": list(dict.fromkeys(name for _, name in every)),
+        "design": [design.name for design in designs] if recipes(study) else [IMPORTED],
+        "repeat": sorted({repeat for _, repeat in study.splits}),
+        "developed_at": list(dict.fromkeys(developers)),
+        "group": [TARGET, *study.subgroups, *study.validation_targets],
+        "rows": ["test", "all"] if study.selects_features else ["all"],
+        "recalibrated": [False, True] if study.recalibration else [False],
+        "metric": list(METRICS),
+    }
+
+
+def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked: Any) -> View:
+    """Fill in what was not asked for: the outcome with most results, and its best model."""
+    allowed = choices(study)
+    asked = {name: value for name, value in asked.items() if value is not None}
+    for name, value in asked.items():
+        if name not in allowed:
+            raise IpevError(f"A view has no {name!r}. Choose by {', '.join(allowed)}.")
+        if value not in allowed[name]:
+            options = ", ".join(map(str, allowed[name]))
+            raise IpevError(f"This study has no {name} {value!r}. Use one of: {options}.")
+
+    def candidates(outcome: str) -> list[dict[str, str]]:
+        models = [
+            {"model": model, "feature_set": feature_set, "developed_at": origin}
+            for model, feature_set in recipes_of(study, outcome)
+            for origin in origins(study, feature_set)
+        ]
+        return [each for each in models if all(asked.get(k, v) == v for k, v in each.items())]
+
+    outcomes = [asked["outcome"]] if "outcome" in asked else allowed["outcome"]
+    if not (outcomes := list(filter(candidates, outcomes))):
+        named = ", ".join(f"{name} {value}" for name, value in asked.items())
+        raise IpevError(f"This study has no model with {named}. Leave one of them out.")
+    # More events settle a tie, since they give the steadiest first look.
+    done = cells[cells["status"] == "ok"].groupby("outcome")["events"].agg(["size", "sum"])
+    standing = {outcome: (size, events) for outcome, size, events in done.itertuples()}
+    outcome = max(outcomes, key=lambda each: standing.get(each, (0, 0)))
+    models = candidates(outcome)
+    fields = {name: options[0] for name, options in allowed.items()} | models[0]
+    if models[0]["feature_set"] == IMPORTED:
+        fields["rows"] = "all"  # An existing model meets nobody's training rows.
+    fields |= {"outcome": outcome} | asked
+    start = View(**fields)
+    # The best external results first, then whatever has any result at all.
+    tables = (ranking(pooled, start), in_view(cells, start).query("status == 'ok'"))
+    known = [each for table in tables for each in table[list(models[0])].to_dict("records")]
+    if start.recipe != BASELINE:
+        models = [each for each in models if each["feature_set"] != AGE_SEX_SET]
+    return replace(start, **next((each for each in known if each in models), {}))
+
+
+def in_split(table: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The rows for the view's outcome, design and repeat, with the existing models."""
+    split = (table["design"] == view.design) & (table["repeat"] == view.repeat)
+    return table[(table["outcome"] == view.outcome) & (split | (table["design"] == IMPORTED))]
+
+
+def of_recipe(table: pd.DataFrame, recipe: tuple[str, str]) -> pd.DataFrame:
+    return table[(table["model"] == recipe[0]) & (table["feature_set"] == recipe[1])]
+
+
+def is_internal_estimate(cells: pd.DataFrame) -> pd.Series:
+    """Results on training rows stand in for one only where the design has no other."""
+    return cells["internal"] & ((cells["rows"] != "train") | (cells["design"] == "none"))
+
+
+def in_view(cells: pd.DataFrame, view: View, every_group: bool = False) -> pd.DataFrame:
+    """One cell for each model at each site."""
+    cells = in_split(cells, view)
+    external = ~cells["internal"] & (cells["rows"] == view.rows)
+    alike = (cells["recalibrated"] == view.recalibrated) & (
+        (cells["group"] == view.group) | every_group
+    )
+    return cells[alike & (external | is_internal_estimate(cells))]
+
+
+def pooled_in_view(pooled: pd.DataFrame, view: View, metric: str = "auroc") -> pd.DataFrame:
+    pooled = in_split(pooled, view)
+    alike = (pooled["group"] == view.group) & (pooled["rows"] == view.rows)
+    return pooled[alike & (pooled["metric"] == metric)]
+
+
+def ranking(pooled: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The sites' data-driven models by pooled external AUROC, best first.
+
+    A model with far fewer results than the others may have met only easy sites, so it comes after.
+    """
+    pooled = pooled_in_view(pooled, view)
+    by_a_site = ~pooled["developed_at"].isin([OTHER_SITES, IMPORTED])
+    models = pooled[by_a_site & (pooled["feature_set"] != AGE_SEX_SET)]
+    tested = models["sites"] > models["sites"].max() / 2
+    order = ["well_tested", "pooled"]
+    return models.assign(well_tested=tested).sort_values(order, ascending=False, kind="stable")

@@ -1,0 +1,6 @@
+"""The pages that a signed-in study lead sees. Importing this loads neither pandas nor matplotlib."""
+
+from coordinator.web import results, studies  # noqa: F401 (they add their routes)
+from coordinator.web.blueprint import pages
+
+__all__ = ["pages"]

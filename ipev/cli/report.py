@@ -1,0 +1,117 @@
+"""`ipev report`, and the heatmap that commands print when a study ends."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from coordinator.results import Results
+    from coordinator.results.heatmap import Cell, Heatmap
+
+_FEATURED = "What the report features (by default, the model that travels best)"
+Choice = Annotated[str | None, typer.Option(rich_help_panel=_FEATURED, show_default=False)]
+
+
+def report(
+    releases: Annotated[
+        Path, typer.Argument(metavar="RELEASES", help="A results folder, or its releases folder.")
+    ],
+    out: Annotated[Path, typer.Option(help="The results folder to write.")],
+    lead: Annotated[
+        str | None, typer.Option(help="Refuse a study not signed by this key or fingerprint.")
+    ] = None,
+    outcome: Choice = None,
+    model: Choice = None,
+    feature_set: Choice = None,
+    developed_at: Choice = None,
+    design: Choice = None,
+    repeat: Annotated[int | None, typer.Option(rich_help_panel=_FEATURED)] = None,
+    group: Choice = None,
+    rows: Choice = None,
+    metric: Choice = None,
+) -> None:
+    """Verify a study's signed releases, and rebuild its tables, figures and report from them."""
+    from rich.console import Console
+
+    from coordinator.results import read_documents, write_results
+
+    view = {
+        "outcome": outcome,
+        "model": model,
+        "feature_set": feature_set,
+        "developed_at": developed_at,
+        "design": design,
+        "repeat": repeat,
+        "group": group,
+        "rows": rows,
+        "metric": metric,
+    }
+    results = write_results(read_documents(releases), out, lead, **view)
+    print_heatmap(results, Console(), **view)
+    print(f"Verified {len(results.network.envelopes):,} signed documents.")
+    if lead is None:
+        print(f"Check this fingerprint with the study lead: {results.lead_fingerprint}")
+    print(f"Report: {(out / 'report.html').resolve()}")
+
+
+def print_heatmap(results: "Results", console: "Console", **view: object) -> None:
+    """The featured model's heatmap, in as many parts as the terminal's width needs."""
+    from rich.table import Table
+
+    from coordinator.results.heatmap import heatmap, marks_explained
+    from coordinator.results.labels import number
+    from coordinator.results.statuses import STATUSES
+
+    grid = heatmap(results.study, results.cells, results.view(**view))
+    rows = [row for block in grid.blocks for row in block.rows]
+    words = [STATUSES[cell.status].short for cell in grid.cells if math.isnan(cell.value)]
+    left = max(map(len, ["developed at", *(row.label for row in rows)]))
+    wide = max(map(len, ["[0.0000*]", *words, *(site[:16] for site in grid.sites)]))
+    at_once = max(1, (console.width - left - 10) // (wide + 1))
+    limits = grid.limits
+
+    def say(text: str, style: str = "") -> None:
+        console.print(text, style=style, markup=False, highlight=False)
+
+    say(f"\n{grid.title}", "bold")
+    say(grid.caption, "dim")
+    for block in grid.blocks:
+        for first in range(0, len(grid.sites), at_once):
+            part = slice(first, first + at_once)
+            say(f"\n{block.title}", "bold")
+            table = Table(box=None, padding=(0, 1, 0, 0), header_style="dim")
+            table.add_column("developed at", width=left, overflow="fold")
+            for site in grid.sites[part]:
+                table.add_column(site, justify="center", width=wide, overflow="fold")
+            table.add_column("external mean", justify="right", width=8)
+            for row in block.rows:
+                cells = [_cell(cell, grid, limits) for cell in row.cells[part]]
+                table.add_row(row.label, *cells, number(row.external_mean, grid.decimals))
+            console.print(table)
+    say("\nColumns are the validating sites. [Brackets] mark internal validation.", "dim")
+    for name in sorted({cell.status for cell in grid.cells if math.isnan(cell.value)}):
+        say(f"{STATUSES[name].short} ({name}): {STATUSES[name].reason}", "dim")
+    for line in marks_explained(grid):
+        say(line, "dim")
+    if results.simulated_sites:
+        say("The data are simulated.", "dim")
+
+
+def _cell(cell: "Cell", grid: "Heatmap", limits: tuple[float, float]) -> "Text":
+    from rich.text import Text
+
+    from coordinator.results.heatmap import colour_at
+    from coordinator.results.labels import number
+    from coordinator.results.statuses import STATUSES
+
+    if math.isnan(cell.value):
+        return Text(STATUSES[cell.status].short, style="dim")
+    text = number(cell.value, grid.decimals) + cell.marks
+    fill, ink = colour_at(grid.palette, (cell.value - limits[0]) / (limits[1] - limits[0]))
+    text = f"[{text}]" if cell.internal else text
+    return Text(text, style=f"{ink} on {fill}", justify="center")
