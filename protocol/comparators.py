@@ -75,6 +75,12 @@ def read_comparator(
     return Comparator(outcome=outcome, model=linear, covariate_names=names)
 
 
+def is_released_model(path: Path) -> bool:
+    """Any JSON file, except one in a folder that PatientLevelPrediction saved."""
+    in_plp_folder = (path.parent / "modelDesign.json").exists()
+    return path.suffix.lower() == ".json" and not path.is_dir() and not in_plp_folder
+
+
 def _read(
     spec: _Spec, folder: Path, study_features: FeatureSettings
 ) -> tuple[Coefficients, FeatureSettings]:
@@ -84,7 +90,7 @@ def _read(
     if path and (path.is_dir() or path.suffix.lower() == ".json"):
         if spec.where or spec.intercept or spec.features:
             raise IpevError(f"{path.name} is a whole model. Leave out all but `file` and `outcome`")
-        if path.is_file() and not path.with_name("modelDesign.json").exists():
+        if is_released_model(path):
             return _read_released(path)
         return read_plp_model(path if path.is_dir() else path.parent)
 

@@ -68,7 +68,7 @@ def release_evaluation(
     bins = None
     if with_tables:
         risk = risk_of(log_odds)
-        bins = Bins.of(group, risk, gate)
+        bins = Bins.of(group, risk, scores.all_risks, gate)
         calibration = _with_tables(calibration, bins, risk)
     recalibrated = None
     if recalibrate and line:

@@ -42,7 +42,7 @@ class _Cells:
         for offset in (self._size, 0):
             person = self._person[self._starts[offset + start] : self._starts[offset + stop]]
             # The first few rows nearly always settle it.
-            if len(set(person[: 4 * k].tolist())) <= k and len(set(person.tolist())) <= k:
+            if len(set(person[: 2 * k].tolist())) <= k and len(set(person.tolist())) <= k:
                 return False
         return True
 
@@ -79,11 +79,14 @@ class Bins:
     age_spans: list[Span]
 
     @classmethod
-    def of(cls, group: Group, risk: Floats, gate: Gate) -> "Bins":
+    def of(cls, group: Group, risk: Floats, ascending: Floats, gate: Gate) -> "Bins":
         ranks = np.arange(1, QUANTILE_BINS) * len(risk) // QUANTILE_BINS
-        inner = {significant(quantile, 2) for quantile in np.sort(risk)[ranks].tolist()} - {0, 1}
+        inner = {significant(quantile, 2) for quantile in ascending[ranks].tolist()} - {0, 1}
         edges = [0.0, *sorted(inner), 1.0]
-        by_risk = _Cells(group, np.searchsorted(edges[1:-1], risk), len(edges) - 1, gate)
+        edges_below = np.zeros(len(risk), np.uint8)
+        for edge in inner:
+            edges_below += risk > edge
+        by_risk = _Cells(group, edges_below, len(edges) - 1, gate)
 
         unknown = len(SEXES) * AGE_CELLS
         age = np.clip(np.nan_to_num(group.age) // AGE_STEP, 0, AGE_CELLS - 1)

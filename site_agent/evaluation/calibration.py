@@ -19,7 +19,7 @@ def risk_errors(scores: Scores) -> RiskErrors:
     """The E-statistics are the mean and 90th percentile of the gap between risk and lowess."""
     others, events = scores.risks
     curve = lowess(scores)
-    gaps = [np.sort(np.abs(risks - np.interp(risks, *curve))) for risks in scores.risks]
+    gaps = [np.abs(risks - np.interp(risks, *curve)) for risks in scores.risks]
     ascending, weight = scores.merge(*gaps)
     # Each row stands at the middle of its weight: with equal weights, the usual linear quantile.
     position = weight.cumsum() - weight / 2

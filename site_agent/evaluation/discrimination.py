@@ -46,8 +46,9 @@ def auroc(scores: Scores) -> float:
 
 def delong(scores: Scores) -> Estimate:
     """AUROC with DeLong's variance. Each class needs two rows."""
-    others, events = scores.others, scores.events
-    return _delong(_placements(others, events), _placements(events, others))
+    return _delong(
+        _placements(scores.others, scores.events), _placements(scores.events, scores.others)
+    )
 
 
 def paired_delong(first: Floats, second: Floats, outcome: np.ndarray) -> Estimate:

@@ -10,8 +10,7 @@ ANCHOR_SPACING = 0.01  # Of the range of risks.
 
 def lowess(scores: Scores) -> tuple[Floats, Floats]:
     """Anchor risks and the smoothed outcome rate at each. The curve is straight between them."""
-    risks = np.concatenate(scores.risks)
-    risks.sort()
+    risks = scores.all_risks
     anchors, radii = _anchors(risks)
     others, events = (
         weight
@@ -22,7 +21,7 @@ def lowess(scores: Scores) -> tuple[Floats, Floats]:
             part.searchsorted(anchors - 0.999 * radii, "left"),
             part.searchsorted(anchors + 0.999 * radii, "right"),
         )
-        for part, weight in zip(map(np.sort, scores.risks), scores.weights, strict=True)
+        for part, weight in zip(scores.risks, scores.weights, strict=True)
     )
     total, distance, squared = others + events
     rate, centre = events[0] / total, distance / total

@@ -51,7 +51,13 @@ class Scores:
 
     @cached_property
     def risks(self) -> tuple[Floats, Floats]:
-        return risk_of(self.others), risk_of(self.events)
+        """Ascending too, whatever the rounding of the exponential."""
+        others, events = (np.maximum.accumulate(risk_of(x)) for x in (self.others, self.events))
+        return others, events
+
+    @cached_property
+    def all_risks(self) -> Floats:
+        return np.sort(np.concatenate(self.risks), kind="stable")
 
     @property
     def weights(self) -> tuple[float, float]:
@@ -64,7 +70,10 @@ class Scores:
         return float(total) / sum(self.sizes)
 
     def merge(self, of_others: Floats, of_events: Floats) -> tuple[Floats, Floats]:
-        """Both classes' values in ascending order, with their weights. Quick if each is sorted."""
+        """Both classes' values in ascending order, with their weights.
+
+        A stable sort joins stretches that are already in order, and so takes about one pass.
+        """
         values = np.concatenate((of_others, of_events))
         order = values.argsort(kind="stable")
         return values[order], np.where(order < len(of_others), *self.weights)

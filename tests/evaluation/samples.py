@@ -4,6 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from protocol.features import AGE_SEX
+from protocol.model_file import ModelFile
+from protocol.models import LinearModel
 from site_agent.disclosure.evaluations import release_evaluation
 from site_agent.disclosure.gate import Gate
 from site_agent.evaluation.groups import Group
@@ -36,3 +39,13 @@ def evaluate(group, log_odds, *, k=10, interval="delong", seed=1, tables=True, r
     return release_evaluation(
         group, log_odds, gate=Gate(k), study=study, with_tables=tables, recalibrate=recalibrate
     )
+
+
+def model_file(folder, **changes):
+    """A released age-sex model, as the results folder holds it."""
+    model = LinearModel(features=AGE_SEX, intercept=-4, coefficients={1002: 0.05, 8532001: -0.5})
+    key = {"outcome": "hf", "learner": "lasso", "feature_set": "age_sex", "design": "cv3_test"}
+    fields = {"study": "s", "repeat": 1, "developed_at": "a", "population": {}, "model": model}
+    file = ModelFile.model_validate(key | fields | changes)
+    (folder / "model.json").write_text(file.model_dump_json(), encoding="utf-8")
+    return folder / "model.json"

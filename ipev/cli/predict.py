@@ -1,0 +1,55 @@
+"""`ipev predict`: apply a model to the patients of a CDM on this machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ipev.cli.cdm_options import CdmArgument, Connection, cdm_source, connection_options
+from protocol.errors import IpevError
+
+MODEL_HELP = "A released model, a PatientLevelPrediction folder or a table of coefficients."
+
+
+@connection_options
+def predict(
+    model: Annotated[Path, typer.Argument(help=MODEL_HELP, show_default=False)],
+    cdm: CdmArgument,
+    cohort: Annotated[Path, typer.Option(help="An ATLAS cohort definition: whom to score.")],
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet file. It holds patient rows.")],
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="Which rows of a table hold the model."),
+    ] = None,
+    features: Annotated[
+        str | None, typer.Option(help="A table's feature settings: a name or a JSON file.")
+    ] = None,
+    *,
+    connection: Connection,
+) -> None:
+    """Write a model's risk for each entry of a cohort. Nothing is sent anywhere."""
+    from ipev.prediction import load_model
+
+    suffix = out.suffix.lower()
+    if suffix not in (".csv", ".parquet") or out.is_dir():
+        raise IpevError("Give --out a file that ends in .csv or .parquet, such as risks.csv.")
+    if any(out.resolve().is_relative_to(read.resolve()) for read in (model, Path(cdm))):
+        raise IpevError(f"{out} could overwrite part of the model or the CDM. Write it elsewhere.")
+    chosen = dict(condition.partition("=")[::2] for condition in where or ())
+    loaded = load_model(model, where=chosen, features=features)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    risks = loaded.predict(cdm_source(cdm, connection), cohort)
+    if suffix == ".csv":
+        risks.to_csv(out, index=False, encoding="utf-8")
+    else:
+        risks.to_parquet(out, index=False)
+    people = risks["subject_id"].nunique()
+    typer.echo(f"Wrote the risks of {len(risks):,} entries of {people:,} people to {out}")
+    if loaded.file:
+        population = loaded.file.population
+        anchors = population.start_anchor, population.end_anchor
+        first, last = (
+            f"{anchor.replace('_', ' ')} {days:+} days"
+            for anchor, days in zip(anchors, population.risk_window, strict=True)
+        )
+        typer.echo(f"Each is the risk of {loaded.file.outcome} from {first} to {last}.")
