@@ -7,12 +7,13 @@ from sqlalchemy import exc, select
 from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from coordinator import api
+from coordinator import api, openapi, sign_in
 from coordinator.context import Coordinator
 from coordinator.refusal import Refusal
 from coordinator.settings import Settings
 from coordinator.store.database import Database
 from coordinator.store.intake import Intake
+from coordinator.web import pages
 from protocol import wire
 from protocol.errors import Untrusted
 
@@ -31,8 +32,10 @@ def create_app(settings: Settings, database: Database) -> Flask:
         FAILED_ATTEMPTS, "failures", deduct_when=lambda response: response.status_code >= 400
     )
     failures(api.joining)
-    app.register_blueprint(api.joining)
-    app.register_blueprint(api.api)
+    failures(sign_in.sign_in)
+    for blueprint in (api.joining, api.api, openapi.openapi, sign_in.sign_in, pages):
+        app.register_blueprint(blueprint)
+    sign_in.protect(app, settings, signed_by_key=[api.joining, api.api, openapi.openapi])
 
     @app.get("/health")
     def health() -> Response:

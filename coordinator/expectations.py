@@ -1,5 +1,6 @@
 """Decides whether the plan expects a document. It touches no database."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -39,6 +40,12 @@ class Expectations:
             self._ready.get(receipt.site, set()).discard(_identity(receipt))
         if receipt.kind not in ("validate", "compare"):  # No step waits for those two.
             self._up_to_date.clear()
+
+    def snapshot(self) -> Progress:
+        """A copy that later uploads leave alone. Receipts are immutable, so they are shared."""
+        copied = Progress()
+        vars(copied).update({name: copy(part) for name, part in vars(self.progress).items()})
+        return copied
 
     def _forget(self) -> None:
         self._ready.clear()

@@ -19,11 +19,10 @@ from coordinator.settings import SETTINGS_FILE, Settings, load_settings, save_se
 from coordinator.setup import check_certificate, init_coordinator
 from coordinator.store.database import Database
 from protocol.errors import IpevError
-from protocol.joining import is_loopback, port_of
+from protocol.joining import is_loopback
 from protocol.wire import LARGEST_MESSAGE
 
 LOOPBACK = "127.0.0.1"
-PORT_BEHIND_PROXY = 8080
 THREADS = 32
 LARGEST_HEADERS = 2**15
 IDLE_SECONDS = 20
@@ -41,7 +40,7 @@ def serving(folder: Path, host: str | None = None, port: int | None = None) -> I
     settings = load_settings(folder)
     local = settings.tls == "proxy" or is_loopback(settings.address)
     host = host or (LOOPBACK if local else "0.0.0.0")
-    port = port or (PORT_BEHIND_PROXY if settings.tls == "proxy" else port_of(settings.address))
+    port = port or settings.port
     if settings.tls == "none" and not is_loopback(f"http://{host}"):
         raise IpevError("Plain HTTP is served only on loopback. Set up with an https:// address.")
     with closing(Database(folder, settings.database)) as database:

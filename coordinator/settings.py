@@ -7,10 +7,11 @@ from pydantic import Field, ValidationError
 
 from protocol.document import Document
 from protocol.errors import IpevError
-from protocol.joining import Address
+from protocol.joining import Address, port_of
 from protocol.private_files import write_private
 
 SETTINGS_FILE = "coordinator.json"
+PORT_BEHIND_PROXY = 8080
 
 Tls = Literal["private_ca", "given", "proxy", "none"]
 
@@ -26,6 +27,11 @@ class Settings(Document):
     ca: str | None = None
     database: str | None = Field(None, repr=False)
     session_secret: str = Field(repr=False)
+
+    @property
+    def port(self) -> int:
+        """Where to listen, unless the operator says otherwise."""
+        return PORT_BEHIND_PROXY if self.tls == "proxy" else port_of(self.address)
 
 
 def save_settings(folder: Path, settings: Settings) -> None:

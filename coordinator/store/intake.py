@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, case, insert, select, update
+from sqlalchemy import Connection, Row, case, insert, select, update
 
 from coordinator.expectations import Expectations, Unexpected, check_amendment, only_removes_sites
 from coordinator.refusal import no_such_study
@@ -16,7 +16,7 @@ from coordinator.store.members import Caller
 from coordinator.store.tables import documents, roster, sites, studies
 from protocol.errors import Code, Untrusted
 from protocol.plan import shared_kinds
-from protocol.progress import Receipt, open_release, open_retry, open_study
+from protocol.progress import Progress, Receipt, open_release, open_retry, open_study
 from protocol.signing import Envelope
 from protocol.study import Study
 from protocol.wire import Verdict
@@ -36,6 +36,36 @@ class _Memory:
         self.expectations = self.expectations or Expectations(study)
         self.expectations.amend(study)
 
+    @property
+    def expected(self) -> Expectations:
+        assert self.expectations, "A study's first document is its first version."
+        return self.expectations
+
+    def forget(self) -> None:
+        self.position, self.expectations = 0, None
+
+    def catch_up(self, connection: Connection, study: Row) -> None:
+        if study.position < self.position:  # The database was restored from a backup.
+            self.forget()
+        column = documents.c
+        payload = case((column.type != "release", column.payload)).label("payload")
+        news = select(*(each for each in column if each.name != "payload"), payload).where(
+            column.study == study.id,
+            column.position > self.position,
+            column.position <= study.position,
+        )
+        for row in connection.execute(news.order_by(column.position)):
+            if row.type == "study":
+                self.amend(open_study(envelope_of(row), study.lead))
+            elif row.type == "retry":
+                self.expected.allow(open_retry(envelope_of(row), self.expected.study))
+            else:
+                code = row.code and Code(row.code)
+                self.expected.add(
+                    Receipt(row.site, row.kind, row.step, row.attempt, code, row.digest)
+                )
+            self.position = row.position
+
 
 class Intake:
     def __init__(self, database: Database) -> None:
@@ -50,8 +80,16 @@ class Intake:
                 with self._database.writing() as connection:
                     return _Delivery(connection, memory, caller, study).take(envelopes)
             except BaseException:
-                memory.position, memory.expectations = 0, None  # It ran ahead of the database.
+                memory.forget()  # It ran ahead of the database.
                 raise
+
+    def progress_of(self, study: str) -> tuple[Study, Progress]:
+        memory = self._memories.setdefault(study, _Memory())
+        with memory.lock, self._database.reading() as connection:
+            memory.catch_up(
+                connection, connection.execute(select(studies).filter_by(id=study)).one()
+            )
+            return memory.expected.study, memory.expected.snapshot()
 
     def _admit(self, caller: Caller, study: str, first: Envelope) -> None:
         if caller.is_lead:
@@ -89,8 +127,7 @@ class _Delivery:
             )
             row = run(lock).one()
         self._lead = row.lead
-        if self._memory.position != row.position:
-            self._catch_up(row.position)
+        self._memory.catch_up(self._connection, row)
         digests = [envelope.digest for envelope in envelopes]
         known = select(documents.c.digest, documents.c.signature).filter_by(study=self._id)
         self._signatures = {
@@ -103,31 +140,6 @@ class _Delivery:
         if self._rows:
             self._store()
         return verdicts
-
-    def _catch_up(self, position: int) -> None:
-        memory, column = self._memory, documents.c
-        if position < memory.position:  # The database was restored from a backup.
-            memory.position, memory.expectations = 0, None
-        payload = case((column.type != "release", column.payload)).label("payload")
-        light = [each for each in column if each.name != "payload"]
-        news = select(*light, payload).where(
-            column.study == self._id, column.position > memory.position
-        )
-        for row in self._connection.execute(news.order_by(column.position)):
-            if row.type == "study":
-                memory.amend(open_study(envelope_of(row), self._lead))
-            elif row.type == "retry":
-                self._expected.allow(open_retry(envelope_of(row), self._expected.study))
-            else:
-                code = row.code and Code(row.code)
-                receipt = Receipt(row.site, row.kind, row.step, row.attempt, code, row.digest)
-                self._expected.add(receipt)
-        memory.position = position
-
-    @property
-    def _expected(self) -> Expectations:
-        assert self._memory.expectations, "A study's first document is its first version."
-        return self._memory.expectations
 
     def _judge(self, envelope: Envelope, digest: str) -> Verdict:
         try:
@@ -151,16 +163,16 @@ class _Delivery:
             self._amend(open_study(envelope, self._lead), position)
             audience = VERSIONS
         elif envelope.type == "retry":
-            retry = open_retry(envelope, self._expected.study)
-            self._expected.check_open()
-            self._expected.allow(retry)
+            retry = open_retry(envelope, self._memory.expected.study)
+            self._memory.expected.check_open()
+            self._memory.expected.allow(retry)
             audience = EVERY_SITE
         elif envelope.type == "release":
-            receipt = Receipt.of(open_release(envelope, self._expected.study), envelope)
+            receipt = Receipt.of(open_release(envelope, self._memory.expected.study), envelope)
             if envelope.signer in self._revoked:
                 raise Unexpected(f"{receipt.site} has been revoked.")
-            self._expected.check_release(receipt)
-            self._expected.add(receipt)
+            self._memory.expected.check_release(receipt)
+            self._memory.expected.add(receipt)
             audience = audience_of(receipt)
         else:
             raise Unexpected("An enrolment is no part of a study.")

@@ -1,7 +1,10 @@
 """Small studies, and sites that release made-up results with real keys."""
 
+import json
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from protocol.errors import Code
@@ -11,7 +14,7 @@ from protocol.plan import consent_step, plan
 from protocol.releases import AGE_GROUPS, Release
 from protocol.signing import fingerprint, public_key, sign
 from protocol.study import StudyDraft
-from site_agent.client import Client
+from site_agent.client import Client, Refused
 
 
 def cohort(concept):
@@ -118,3 +121,21 @@ def join(lead, name, key=None):
 def finish(lead, sites, name="demo"):
     while sum(site.work(lead, name) for site in sites):
         pass
+
+
+def contents(envelopes):
+    """Each document in two words, such as "study 2" or "a develop"."""
+
+    def words(envelope, fields):
+        if envelope.type == "release":
+            return f"{fields['site']} {fields['kind']}"
+        return f"{envelope.type} {fields.get('version', '')}".strip()
+
+    return [words(each, json.loads(each.payload)) for each in envelopes]
+
+
+@contextmanager
+def refused(code):
+    with pytest.raises(Refused) as caught:
+        yield
+    assert caught.value.code == code

@@ -1,0 +1,130 @@
+"""`ipev coordinator`: the operator's commands."""
+
+import json
+import logging
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from platformdirs import user_data_path
+
+from ipev.cli.lead import Days
+
+app = typer.Typer(help="Set up and run the server that passes signed documents between sites.")
+
+DEFAULT_FOLDER = user_data_path("ipev", appauthor=False) / "coordinator"
+
+Folder = Annotated[
+    Path, typer.Option(envvar="IPEV_COORDINATOR_FOLDER", help="The coordinator's folder.")
+]
+LeadName = Annotated[str, typer.Argument(help="The lead's name, such as ann-lee.")]
+
+
+@app.command()
+def init(
+    address: Annotated[
+        str, typer.Option(metavar="URL", help="Where sites reach it: https://HOST[:PORT].")
+    ],
+    database: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="IPEV_COORDINATOR_DATABASE",
+            help="PostgreSQL, in place of SQLite.",
+        ),
+    ] = None,
+    certificate: Annotated[
+        Path | None, typer.Option(help="Your certificate, followed by its chain (PEM).")
+    ] = None,
+    private_key: Annotated[Path | None, typer.Option(help="The certificate's key (PEM).")] = None,
+    behind_proxy: Annotated[
+        bool, typer.Option("--behind-proxy", help="A reverse proxy ends TLS.")
+    ] = False,
+    ca_file: Annotated[
+        Path | None, typer.Option(help="The certificate's authority, if it is not a public one.")
+    ] = None,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Set a coordinator up. With no certificate or proxy, it makes a private authority."""
+    from coordinator.setup import init_coordinator
+
+    settings = init_coordinator(
+        folder,
+        address if "://" in address else f"https://{address}",
+        database=database,
+        certificate=certificate,
+        private_key=private_key,
+        ca_file=ca_file,
+        behind_proxy=behind_proxy,
+    )
+    print(f"Set up the coordinator for {settings.address} in {folder}.")
+    if settings.tls == "private_ca":
+        print(f"Invitations carry its private authority. For browsers it is {folder / 'ca.pem'}.")
+    print("Next: ipev coordinator serve, then ipev coordinator invite-lead NAME")
+
+
+@app.command()
+def serve(
+    host: Annotated[
+        str | None, typer.Option(help="The interface. By default all; behind a proxy, loopback.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="By default the address's; behind a proxy, 8080."),
+    ] = None,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Serve the API and the web pages until stopped."""
+    from coordinator.server import serving
+    from coordinator.settings import load_settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("coordinator").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with serving(folder, host, port) as listening:
+        print(
+            f"Serving {load_settings(folder).address} on {listening}. Ctrl-C stops it.", flush=True
+        )
+        while True:
+            time.sleep(3600)  # Unlike a lock, this wakes for Ctrl-C on Windows.
+
+
+@app.command()
+def invite_lead(name: LeadName, days: Days = 14, folder: Folder = DEFAULT_FOLDER) -> None:
+    """Print a one-time code with which a study lead joins."""
+    from coordinator import setup
+
+    print(setup.invite_lead(folder, name, days))
+    print(f"\nSend this code to {name}, who runs: ipev lead init --invite CODE", file=sys.stderr)
+
+
+@app.command()
+def revoke_lead(name: LeadName, folder: Folder = DEFAULT_FOLDER) -> None:
+    """Shut a study lead out, and stop serving their studies. Nothing is deleted."""
+    from coordinator import setup
+
+    setup.revoke_lead(folder, name)
+    print(f"Revoked {name}.")
+
+
+@app.command()
+def health(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="As given to `serve`.")] = None,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Ask the coordinator on this machine whether it and its database answer."""
+    from coordinator.health import check_health
+
+    check_health(folder, port)
+    print("The coordinator is healthy.")
+
+
+@app.command()
+def openapi() -> None:
+    """Print the API's OpenAPI document."""
+    from coordinator.openapi import document
+
+    print(json.dumps(document(), indent=2))

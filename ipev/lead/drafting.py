@@ -1,0 +1,44 @@
+"""Starts a study file, and works out what a study will ask of each site."""
+
+from collections import Counter
+from datetime import date
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from ipev.lead.amending import LIFETIME, next_version
+from protocol.document import digest_of
+from protocol.errors import IpevError
+from protocol.joining import checked_name
+from protocol.plan import plan_network
+from protocol.progress import Progress
+from protocol.releases import StepKind
+from protocol.study import Site, StudyDraft
+
+
+def start_study(name: str, folder: Path) -> Path:
+    template = Template((files("ipev.lead") / "template.yaml").read_text(encoding="utf-8"))
+    # Quoted, since YAML would read a name such as 2030 or no as something else.
+    text = template.substitute(name=f'"{checked_name(name)}"', expires=date.today() + LIFETIME)
+    if folder.exists() and any(folder.iterdir()):
+        raise IpevError(f"{folder} is not empty. Give another name, or another --out.")
+    (folder / "cohorts").mkdir(parents=True)
+    for cohort in (files("ipev.studies") / "hf-t2dm" / "cohorts").iterdir():
+        (folder / "cohorts" / cohort.name).write_bytes(cohort.read_bytes())
+    (folder / "study.yaml").write_text(text, encoding="utf-8")
+    return folder / "study.yaml"
+
+
+def with_sites(draft: StudyDraft, names: list[str], roster: dict[str, Site]) -> StudyDraft:
+    """Add sites to the file's roster or, if it has none, to the one given."""
+    added = {checked_name(name): Site() for name in names}
+    sites = draft.sites or roster
+    return draft.model_copy(update={"sites": sites | added | sites})
+
+
+def workload(draft: StudyDraft) -> dict[str, Counter[StepKind]]:
+    """Needs no coordinator: no step depends on the keys, so stand-ins will do."""
+    keys = {name: site.key or digest_of(name) for name, site in draft.sites.items()}
+    study = next_version(draft, [], digest_of("lead"), keys)
+    network = plan_network(study, Progress())
+    return {site: Counter(step.kind for step in steps) for site, steps in network.items()}
