@@ -5,6 +5,7 @@ columns' correlation comes from a sample of rows and serves several lanes, while
 own exact means and spreads.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from site_agent.learning.solver.lanes import Lanes, of_lane
 
 # Below this share of a column's mean square, its variance is rounding error.
 _SMALLEST_VARIANCE = 1e-13
-SHRINK = 0.5
+_RIDGE = 1e-5  # Keeps the correlation positive definite in single precision.
+_PIECE_ROWS = 2048
 
 
 class Curvature(NamedTuple):
@@ -35,36 +37,40 @@ def estimate_curvature(
     return Curvature(means, np.sqrt(np.where(variance > 0, variance, 1.0)), correlation)
 
 
-def _sample(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """Rows drawn in proportion to their weight, their new weights, and the sampling variance."""
+def _sample(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `size` rows, drawn in proportion to their weight, and the share each stands for."""
     chance = np.minimum(weights * (size / weights.sum()), 1.0)
     if size >= len(weights):
-        chance = (chance > 0) * 1.0
+        chance = np.sign(chance)
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance)), prepend=0))
     shares = weights[rows] / chance[rows]
-    shares /= shares.sum()
-    return rows, shares, float((shares**2 * (1 - chance[rows])).sum())
+    return rows, shares / shares.sum()
 
 
 def _correlation(
-    matrix: BlockedMatrix, columns: np.ndarray, rows: np.ndarray, shares: np.ndarray, noise: float
+    matrix: BlockedMatrix, columns: np.ndarray, rows: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     size = len(columns)
-    part = matrix.take(rows, columns)
-    arrays = part.indptr.astype(np.int64), part.indices.astype(np.uint16), part.data.astype(float)
     means, products = np.zeros(size), np.zeros((size, size))
-    owner = np.arange(size) // 8 % matrix.threads
-    list(
-        matrix.run(
-            lambda thread: kernels.add_products(*arrays, shares, owner == thread, means, products),
-            range(matrix.threads),
-        )
-    )
+    owner = np.arange(size) // 16 % matrix.threads
+
+    def read(start: int) -> tuple[np.ndarray, ...]:
+        span = slice(start, start + _PIECE_ROWS)
+        part = matrix.take(rows[span], columns)
+        indices = part.indptr.astype(np.int64), part.indices.astype(np.uint16)
+        return *indices, part.data.astype(float), shares[span]
+
+    def add(pieces: list[tuple[np.ndarray, ...]], thread: int) -> None:
+        for piece in pieces:
+            kernels.add_products(*piece, owner == thread, means, products)
+
+    starts, batch = range(0, len(rows), _PIECE_ROWS), 4 * matrix.threads
+    for first in range(0, len(starts), batch):
+        pieces = list(matrix.run(read, starts[first : first + batch]))
+        list(matrix.run(partial(add, pieces), range(matrix.threads)))
     variance = products.diagonal() - means**2
     varies = variance > 1e3 * _SMALLEST_VARIANCE * products.diagonal()
-    # Shrinking towards no correlation keeps the matrix positive definite, despite the sample.
-    shrunk_variance = variance * (1 + 1e-5 + SHRINK * size * noise)
-    inverse_spread = np.where(varies, shrunk_variance, np.inf) ** -0.5
+    inverse_spread = np.where(varies, variance * (1 + _RIDGE), np.inf) ** -0.5
     correlation = np.empty((size, size), np.float32)
     kernels.fill_correlation(products, means, inverse_spread, correlation)
     return correlation

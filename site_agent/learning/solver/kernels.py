@@ -18,7 +18,8 @@ _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
 def _compiled(function: Callable) -> Callable:
-    jit = partial(njit, nogil=True, fastmath=True, error_model="numpy", no_cfunc_wrapper=True)
+    # Full fastmath would reorder sum_columns' additions into one slow chain.
+    jit = partial(njit, nogil=True, fastmath={"contract"}, error_model="numpy")
     try:
         return jit(cache=True)(function)
     except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.

@@ -8,11 +8,12 @@ from site_agent.learning.solver.lanes import Lanes
 
 MAX_WORKING_COLUMNS = 4096  # The Hessian takes 12 bytes for each pair: 200 MB at most.
 MAX_ROUNDS = 200
+CLOSE_ENOUGH = 1e-3  # When the rounds run out, as on separable data with nearly dependent columns.
 STEPS_PER_ROUND = 8
 MAX_HALVINGS = 40
 MAX_SWEEPS = 500
-SAMPLE_ROWS_PER_COLUMN = 20
-NEARLY_ACTIVE = 0.85  # A column whose gradient is this share of its penalty joins the working set.
+SAMPLE_ROWS_PER_COLUMN = 7
+NEARLY_ACTIVE = 0.88  # A column whose gradient is this share of its penalty joins the working set.
 _BARRED = 1e150  # The penalty factor of a column that may not enter; infinity times 0 is undefined.
 
 
@@ -33,7 +34,7 @@ class Solver:
             self.factor[lane, columns[first]] = (
                 scale[lane, columns[first]] * state.total_weight[lane]
             )
-        self.rounding = 1e-11 * np.sqrt(squares * state.total_weight[:, None])
+        self.rounding = 1e-12 * np.sqrt(squares * state.total_weight[:, None])
 
     def largest_penalty(self, lane: int) -> float:
         """At the start, the smallest penalty that keeps all this lane's coefficients at zero."""
@@ -46,43 +47,39 @@ class Solver:
         state = self.state
         threshold = penalty * self.factor
         setbacks = 0
-        for _ in range(MAX_ROUNDS):
-            by_column, worst = self._violations(state.all, state.all_columns, threshold)
+        for rounds_done in range(MAX_ROUNDS + 1):
+            by_column, worst = self._violations(state.all, np.s_[:, :], threshold)
             unsolved = state.all[~(worst <= tolerance)]
             if not len(unsolved):
                 return True
+            if rounds_done == MAX_ROUNDS:
+                break
             # Lanes that a shared, sampled Hessian serves badly get a better one, then their own.
             for lanes in [unsolved] if setbacks < 2 else unsolved[:, None]:
-                columns = self._working_set(lanes, threshold[lanes], by_column[lanes])
+                columns = self._working_set(lanes, by_column[lanes])
                 sample_rows = SAMPLE_ROWS_PER_COLUMN * (len(columns) + 100) * 3 ** min(setbacks, 8)
                 curvature = estimate_curvature(state, lanes, columns, sample_rows)
                 setbacks += not self._descend(lanes, columns, threshold, curvature, tolerance)
-            state.gradient[unsolved] = state.column_sums(
-                state.residual, unsolved, state.all_columns
-            )[0]
-        return False
+                others = np.delete(state.all_columns, columns)
+                state.gradient[np.ix_(lanes, others)] = state.column_sums(
+                    state.residual, lanes, others
+                )[0]
+        return bool(worst.max() <= CLOSE_ENOUGH)
 
     def _violations(
-        self, lanes: np.ndarray, columns: np.ndarray, threshold: np.ndarray
+        self, lanes: np.ndarray, cells: tuple, threshold: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """How far from optimal each coefficient is, as a share of its penalty, and each lane.
 
         The intercept has no penalty; its distance is in standard errors.
         """
-        state, cells = self.state, np.ix_(lanes, columns)
-        gradient, sign, threshold = (
-            state.gradient[cells],
-            np.sign(state.coefficients[cells]),
-            threshold[cells],
-        )
-        excess = np.abs(gradient + sign * threshold) - (sign == 0) * threshold
-        by_column = (excess - self.rounding[cells]) / threshold
+        state, sign = self.state, np.sign(self.state.coefficients[cells])
+        excess = np.abs(state.gradient[cells] + sign * threshold[cells]) - self.rounding[cells]
+        by_column = excess / threshold[cells] - (sign == 0)
         intercept = np.abs(state.intercept_gradient[lanes]) / np.sqrt(state.total_curvature[lanes])
         return by_column, np.maximum(by_column.max(axis=1, initial=0.0), intercept)
 
-    def _working_set(
-        self, lanes: np.ndarray, threshold: np.ndarray, violations: np.ndarray
-    ) -> np.ndarray:
+    def _working_set(self, lanes: np.ndarray, violations: np.ndarray) -> np.ndarray:
         nonzero = self.state.coefficients[lanes].any(axis=0)
         worst = violations.max(axis=0)
         columns = np.flatnonzero(nonzero | (worst > NEARLY_ACTIVE - 1))
@@ -99,7 +96,7 @@ class Solver:
     ) -> bool:
         """Take steps with one Hessian. Return whether they solved the working set."""
         for steps_taken in range(STEPS_PER_ROUND + 1):
-            _, worst = self._violations(lanes, columns, threshold)
+            _, worst = self._violations(lanes, np.ix_(lanes, columns), threshold)
             moving = np.flatnonzero(worst > tolerance)
             if not len(moving) or steps_taken == STEPS_PER_ROUND:
                 break

@@ -70,6 +70,8 @@ def fit_lasso(
         raise ValueError("refit=False needs exactly one held-out fold.")
     if not folds and penalties is None and max_variables is None:
         raise ValueError("With no held-out rows to choose a penalty, give the penalties.")
+    if max_variables is not None and max_variables < 0:
+        raise ValueError("max_variables cannot be negative.")
     used = np.flatnonzero(fold != UNUSED)
     y, fold = y[used], fold[used]
     weight = _row_weights(y, class_weights)
@@ -152,8 +154,7 @@ class _Search:
     def finish(self) -> float:
         """Return to the best penalty and solve it closely."""
         penalty = self.penalties[self.best.step]
-        self.state.coefficients, self.state.intercept = self.best.coefficients, self.best.intercept
-        self.state.evaluate(self.state.all, self.state.all_columns)
+        self._restore_best()
         if penalty > 0:
             self.converged &= self.solver.solve(penalty, FINAL_TOLERANCE)
         return penalty
@@ -176,7 +177,8 @@ class _Search:
 
     def _approach_limit(self, too_small: float) -> None:
         """Bisect for about the smallest penalty that keeps within max_variables."""
-        if not self.penalties:
+        if not self.penalties:  # A given path began beyond the limit: start again from zero.
+            self._restore_best()
             self._move_to(self.largest)
             self._record(self.largest)
         for _ in range(BISECTIONS):
@@ -200,6 +202,11 @@ class _Search:
 
     def _snapshot(self) -> _Best:
         return _Best(len(self.losses), self.state.coefficients.copy(), self.state.intercept.copy())
+
+    def _restore_best(self) -> None:
+        self.state.coefficients[:] = self.best.coefficients
+        self.state.intercept[:] = self.best.intercept
+        self.state.evaluate(self.state.all, self.state.all_columns)
 
     def _is_past_the_best(self) -> bool:
         rise = (self.losses[-1] - self.losses[self.best.step]) * len(self.held_out)
