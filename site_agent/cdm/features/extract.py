@@ -1,24 +1,31 @@
 """Build the feature matrix. Each clinical table is read once, for all its windows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from protocol.analyses import CONCEPT_FACTOR, RANGE_GROUPS, Analysis, Shape
+from protocol.analyses import ANALYSES, CONCEPT_FACTOR, Analysis, Shape
 from protocol.features import FeatureSettings
 from site_agent.cdm.connection import Cdm
 from site_agent.cdm.entries import uploaded
 from site_agent.cdm.features import queries, scores
 from site_agent.cdm.features.demographics import Demographics
-from site_agent.cdm.features.matrix import Links, Numbering, Numbers, RowItems, matches
+from site_agent.cdm.features.matrix import (
+    Links,
+    Numbering,
+    Numbers,
+    RowItems,
+    assemble,
+    collect,
+    matches,
+)
+from site_agent.cdm.features.queries import CONCEPT_SHIFT, RANGE_SHIFT
 from site_agent.cdm.features.vocabulary import concept_filter, descendant_pairs, group_pairs
 from site_agent.covariates import Covariates
 
-# No table has more analyses, and so more tests, than this.
-FLAG_BITS = 24
 _HASH_FACTOR = 2654435769
 
 
@@ -26,14 +33,17 @@ _HASH_FACTOR = 2654435769
 class Items:
     """Kinds of record: each has a subject, usually a concept, and meets some of the tests."""
 
-    numbers: np.ndarray
-    subjects: np.ndarray
-    flags: np.ndarray
+    of_rows: RowItems
     tests: list[str]
 
+    @property
+    def subjects(self) -> np.ndarray:
+        return self.of_rows.keys >> CONCEPT_SHIFT
+
     def meeting(self, test: str, kept: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
-        chosen = (self.flags >> self.tests.index(test) & 1).astype(bool) & kept
-        return self.numbers[chosen], self.subjects[chosen]
+        """The numbers and subjects of the items that meet a test."""
+        chosen = (self.of_rows.keys >> self.tests.index(test) & 1).astype(bool) & kept
+        return np.flatnonzero(chosen), self.subjects[chosen]
 
 
 def extract_features(cdm: Cdm, entries: pa.Table, settings: FeatureSettings) -> Covariates:
@@ -76,14 +86,14 @@ def has_concepts(
 
 
 class _Extraction:
-    """Each reader takes one table's analyses of some shapes, and adds to `links` or `numbers`."""
+    """Each reader takes one table's analyses of some shapes, and adds links or numbers."""
 
     def __init__(self, cdm: Cdm, entries: pa.Table, settings: FeatureSettings) -> None:
         self.cdm, self.settings, self.analyses = cdm, settings, settings.selected()
         self.passes = concept_filter(cdm, settings)
         self.demographics = Demographics(cdm, entries, self.analyses)
-        self.row_items = RowItems(entries.num_rows)
-        self.links: list[Links] = []
+        self.row_count = entries.num_rows
+        self.parts: list[RowItems] = []
         self.numbers: list[Numbers] = []
         self.hashed: list[tuple[np.ndarray, np.ndarray]] = []  # ids, and the concepts behind them
 
@@ -106,18 +116,20 @@ class _Extraction:
 
         measured = any(analysis.shape is Shape.VALUE for analysis in self.analyses)
         dtype = np.float64 if measured else np.float32
-        covariates = self.row_items.matrix(self.links, self.numbers, dtype)
+        all_ids, values = assemble(self.parts, self.numbers, self.row_count, dtype)
+        covariates = Covariates(all_ids, _concepts_in(all_ids), values)
         for ids, concepts in self.hashed:
             known, column = matches(ids, covariates.ids)
             covariates.concepts[column] = concepts[known]
         return covariates
 
     def _add(self, analysis: Analysis, found: Links | Numbers) -> None:
+        """Links are for the items that were read last."""
         if self.settings.included_covariates and analysis.shape is not Shape.CONCEPT_COUNT:
             listed = np.isin(found.ids, self.settings.included_covariates)
             found = type(found)(*(part[listed] for part in found))
         if isinstance(found, Links):
-            self.links.append(found)
+            self.parts[-1].links.append(found)
         else:
             self.numbers.append(found)
 
@@ -128,13 +140,6 @@ class _Extraction:
     def _window(self, analysis: Analysis) -> str:
         return queries.in_window(analysis, self.settings)
 
-    def _tests(self, analysis: Analysis) -> dict[int, str]:
-        """What a record must meet, by the range group that it then falls in, or 0."""
-        window = self._window(analysis)
-        if analysis.shape is not Shape.RANGE_GROUP:
-            return {0: window}
-        return {group: f"{window} AND {queries.in_range_group(group)}" for group in RANGE_GROUPS}
-
     def _records(self, table: str, analyses: list[Analysis], join: str = "") -> str:
         widest = queries.in_widest_window(analyses, self.settings)
         return queries.records(table, self.settings.end_days, widest, join)
@@ -142,19 +147,16 @@ class _Extraction:
     def _items(
         self,
         analyses: list[Analysis],
-        keys: list[str],
         source: str,
-        subject_of: Callable[..., np.ndarray] = np.asarray,
+        also: Sequence[str] = (),
+        key_of: Callable[..., np.ndarray] = np.asarray,
     ) -> Items:
-        tests = list(dict.fromkeys(test for a in analyses for test in self._tests(a).values()))
-
-        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for batch in self.cdm.batches(queries.flags(keys, tests, source, self.cdm.remote)):
-                rows, *key_parts, flags = _arrays(batch)
-                yield rows, subject_of(*key_parts) << FLAG_BITS | flags
-
-        numbers, packed = self.row_items.add(batches())
-        return Items(numbers, packed >> FLAG_BITS, packed & (2**FLAG_BITS - 1), tests)
+        tests = list(dict.fromkeys(map(self._window, analyses)))
+        query = queries.items(analyses, tests, source, also, grouped=self.cdm.remote)
+        batches = map(_arrays, self.cdm.batches(query))
+        keyed = ((rows, key_of(*columns)) for rows, *columns in batches)
+        self.parts.append(collect(keyed, self.row_count))
+        return Items(self.parts[-1], tests)
 
     def _read_demographics(self, _table: str, analyses: list[Analysis]) -> None:
         for analysis in analyses:
@@ -164,32 +166,35 @@ class _Extraction:
         self._read_concepts(table, analyses, queries.DURING_INPATIENT_VISIT)
 
     def _read_concepts(self, table: str, analyses: list[Analysis], join: str = "") -> None:
-        source = self._records(table, analyses, join)
-        items = self._items(analyses, [queries.COLUMNS[table][0]], source)
+        items = self._items(analyses, self._records(table, analyses, join))
         passing = self.passes(items.subjects)
         if any(analysis.shape is Shape.GROUP for analysis in analyses):
             members, groups = group_pairs(self.cdm, table, items.subjects[passing])
             members, groups = np.compress(self.passes(groups), [members, groups], axis=1)
         for analysis in analyses:
             if analysis.shape is Shape.SCORE:
-                self._add_score(analysis, *items.meeting(self._window(analysis)))
+                self._add_score(analysis, items)
                 continue
-            for range_group, test in self._tests(analysis).items():
-                numbers, concepts = items.meeting(test, passing)
-                if analysis.shape is Shape.GROUP:
-                    item, pair = matches(concepts, members)
-                    numbers, concepts = numbers[item], groups[pair]
-                if analysis.shape is Shape.DISTINCT_COUNT:
-                    count = self.row_items.count(Links(numbers, concepts))
-                    self._add_count(analysis, count, count > 0)
-                else:
-                    self._add(analysis, Links(numbers, _ids(analysis, concepts, range_group)))
+            numbers, concepts = items.meeting(self._window(analysis), passing)
+            if analysis.shape is Shape.DISTINCT_COUNT:
+                count = items.of_rows.count(Links(numbers, concepts))
+                self._add_count(analysis, count, count > 0)
+            elif analysis.shape is Shape.GROUP:
+                item, pair = matches(concepts, members)
+                self._add(analysis, Links(numbers[item], _ids(analysis, groups[pair])))
+            elif analysis.shape is Shape.RANGE_GROUP:
+                group = items.of_rows.keys[numbers] >> RANGE_SHIFT & 3
+                ids = _ids(analysis, concepts, group)
+                self._add(analysis, Links(numbers[group > 0], ids[group > 0]))
+            else:
+                self._add(analysis, Links(numbers, _ids(analysis, concepts)))
 
-    def _add_score(self, analysis: Analysis, numbers: np.ndarray, concepts: np.ndarray) -> None:
+    def _add_score(self, analysis: Analysis, items: Items) -> None:
+        numbers, concepts = items.meeting(self._window(analysis))
         sets = scores.concepts_by_point(self.cdm, analysis.name)
         item, member = matches(concepts, np.concatenate(sets))
         point = np.repeat(np.arange(len(sets)), list(map(len, sets)))
-        score = self.row_items.count(Links(numbers[item], point[member]))
+        score = items.of_rows.count(Links(numbers[item], point[member]))
         stored = score > 0
         persons = self.demographics.persons
         if (points := scores.person_points(analysis.name, persons)) is not None:
@@ -200,14 +205,13 @@ class _Extraction:
 
     def _read_coded_results(self, table: str, analyses: list[Analysis]) -> None:
         pairs = Numbering()
-        items = self._items(
-            analyses,
-            [queries.COLUMNS[table][0], "value_as_concept_id"],
-            f"{self._records(table, analyses)} AND r.value_as_concept_id <> 0",
-            lambda concept, value: pairs.number(concept << 32 | value & 0xFFFFFFFF).astype(
-                np.int64
-            ),
-        )
+
+        def with_pair_as_subject(item: np.ndarray, value: np.ndarray) -> np.ndarray:
+            pair = pairs.number(item >> CONCEPT_SHIFT << 32 | value & 0xFFFFFFFF).astype(np.int64)
+            return pair << CONCEPT_SHIFT | item & (1 << CONCEPT_SHIFT) - 1
+
+        source = f"{self._records(table, analyses)} AND r.value_as_concept_id <> 0"
+        items = self._items(analyses, source, ["value_as_concept_id"], with_pair_as_subject)
         passing = self.passes(pairs.keys >> 32)[items.subjects]
         for analysis in analyses:
             numbers, pair = items.meeting(self._window(analysis), passing)
@@ -249,6 +253,13 @@ def _arrays(rows: pa.Table | pa.RecordBatch) -> list[np.ndarray]:
 
 def _ids(analysis: Analysis, concepts: np.ndarray, detail: np.ndarray | int = 0) -> np.ndarray:
     return concepts * CONCEPT_FACTOR[analysis.shape] + detail * 1000 + analysis.id
+
+
+def _concepts_in(ids: np.ndarray) -> np.ndarray:
+    factors = np.zeros(1000, np.int64)
+    factors[list(ANALYSES)] = [CONCEPT_FACTOR.get(a.shape, 0) for a in ANALYSES.values()]
+    factor = factors[ids % 1000]
+    return np.floor_divide(ids, factor, out=np.zeros_like(ids), where=factor > 0)
 
 
 def _hash(concepts: np.ndarray, bits: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from protocol.analyses import Analysis
+from protocol.analyses import Analysis, Shape
 from protocol.features import FeatureSettings
 
 # For each table: its concept, start date and end date.
@@ -17,6 +17,9 @@ COLUMNS = {
     "observation": ("observation_concept_id", "observation_date", None),
     "visit_occurrence": ("visit_concept_id", "visit_start_date", "visit_end_date"),
 }
+# No query has more tests than this, even if every analysis has a window of its own.
+RANGE_SHIFT = 22
+CONCEPT_SHIFT = RANGE_SHIFT + 2
 ALWAYS = "1 = 1"
 DURING_INPATIENT_VISIT = """JOIN (
     SELECT person_id, visit_start_date, visit_end_date FROM @cdm.visit_occurrence
@@ -45,10 +48,6 @@ def in_window(analysis: Analysis, settings: FeatureSettings) -> str:
     return from_day(end if analysis.overlap else start, first)
 
 
-def in_range_group(group: int) -> str:
-    return f"{_RANGE_GROUP} = {group}"
-
-
 def in_widest_window(analyses: Sequence[Analysis], settings: FeatureSettings) -> str:
     """True for every record that one of the analyses can use, with as few tests as that takes."""
 
@@ -68,17 +67,29 @@ def records(table: str, last_day: int, where: str, join: str = "") -> str:
         WHERE r.{concept} <> 0 AND {day_of(start)} <= {last_day} AND {where}"""
 
 
-def flags(keys: Sequence[str], tests: Sequence[str], source: str, grouped: bool) -> str:
-    """`row_id`, the keys, and `flags`, in which bit i is set if a record meets test i.
+def items(
+    analyses: Sequence[Analysis],
+    tests: Sequence[str],
+    source: str,
+    also: Sequence[str],
+    grouped: bool,
+) -> str:
+    """`row_id`, `item` and any further columns.
 
+    From the top, an item's bits hold the concept, the range group, and which tests are met.
     Grouping makes less travel from a server. On this machine it only costs time.
     """
-    columns = ", ".join(["e.row_id", *(f"r.{key}" for key in keys)])
-    bits = [f"CASE WHEN {test} THEN {1 << bit} ELSE 0 END" for bit, test in enumerate(tests)]
-    if not grouped:
-        return f"SELECT {columns}, {' + '.join(bits)} AS flags {source}"
-    any_bits = " + ".join(f"MAX({bit})" for bit in bits)
-    return f"SELECT {columns}, {any_bits} AS flags {source} GROUP BY {columns}"
+    kind = f"CAST(r.{COLUMNS[analyses[0].table][0]} AS BIGINT) * {1 << CONCEPT_SHIFT}"
+    if any(analysis.shape is Shape.RANGE_GROUP for analysis in analyses):
+        kind += f" + {_RANGE_GROUP} * {1 << RANGE_SHIFT}"
+    bits = {f"bit_{n}": f"CASE WHEN {t} THEN {1 << n} ELSE 0 END" for n, t in enumerate(tests)}
+    met = " + ".join(f"MAX({bit})" if grouped else bit for bit in bits)
+    others = "".join(f", {column}" for column in also)
+    return f"""SELECT row_id, CAST(kind + ({met}) AS BIGINT) AS item{others} FROM (
+        SELECT e.row_id, {kind} AS kind{others},
+            {", ".join(f"{test} AS {bit}" for bit, test in bits.items())}
+        {source}
+    ) tested {f"GROUP BY row_id, kind{others}" if grouped else ""}"""
 
 
 def counts(table: str, tests: Sequence[str], source: str) -> str:
@@ -94,10 +105,10 @@ def counts(table: str, tests: Sequence[str], source: str) -> str:
 def latest_values(table: str, source: str) -> str:
     """For each row, concept and unit: the latest value, and its day.
 
-    An id keeps three digits of the unit, so units that end alike count as one.
+    An id keeps three digits of the unit, so units that end alike count as one. NaN and the
+    infinities count as missing, since no model could use them.
     """
     concept, date, _ = COLUMNS[table]
-    # Data frames write a missing number as NaN, which the engines sort above every number.
     return f"""SELECT row_id, concept_id, unit_digits, latest_day, value_as_number FROM (
         SELECT e.row_id, r.{concept} AS concept_id, r.unit_concept_id % 1000 AS unit_digits,
             {day_of(date)} AS latest_day, r.value_as_number,

@@ -1,0 +1,161 @@
+"""Feature extraction against its floor: only fetching each entry's records from DuckDB.
+
+Run: python -m benchmarks.features [PEOPLE ...]
+"""
+
+import argparse
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import numpy as np
+
+from protocol.analyses import Shape
+from protocol.features import NAMED_FEATURES
+from site_agent.cdm.connection import Cdm, open_cdm
+from site_agent.cdm.entries import uploaded
+from site_agent.cdm.features import extract_features, queries
+from site_agent.cdm.source import CdmSource
+
+SETTINGS = NAMED_FEATURES["heart_failure"]
+REPEATS = 3
+# For each table: records per person, the first concept id, and how many concepts there are.
+TABLES = {
+    "condition_occurrence": (150, 1_000_000, 12_000),
+    "condition_era": (55, 1_000_000, 12_000),
+    "drug_exposure": (85, 2_000_000, 15_000),
+    "drug_era": (25, 3_000_000, 1_500),
+    "procedure_occurrence": (85, 4_000_000, 10_000),
+    "measurement": (75, 5_000_000, 2_000),
+    "observation": (20, 6_000_000, 2_000),
+}
+INDEX_DATE = "DATE '2015-01-01' + CAST(hash(person_id) % 1500 AS INT)"
+
+
+def make_cdm(folder: Path, people: int) -> None:
+    """Claims-like records over three years, with skewed concepts that people repeat."""
+
+    def write(table: str, query: str) -> None:
+        duckdb.sql(f"COPY ({query}) TO '{folder / table}.parquet'")
+
+    write(
+        "person",
+        f"""SELECT person_id, index_date, 1930 + person_id % 60 AS year_of_birth,
+        8507 + 25 * (person_id % 2) AS gender_concept_id, 0 AS ethnicity_concept_id
+        FROM (SELECT range AS person_id, {INDEX_DATE} AS index_date FROM range({people}))""",
+    )
+    for table, (each, first, concepts) in TABLES.items():
+        concept, start, end = queries.COLUMNS[table]
+        extra = f", {start} + CAST(hash(n, 3) % 60 AS INT) AS {end}" if end else ""
+        if table == "measurement":
+            extra = ", (hash(n, 4) % 100) / 10 AS value_as_number, 2.0::DOUBLE AS range_low,"
+            extra += " 8.0::DOUBLE AS range_high"
+        draw = f"hash(person_id, hash(n, 1) % {each // 2}, {first}) % 1000000 / 1e6"
+        write(
+            table,
+            f"""SELECT person_id, CAST({first} + floor({concepts} * pow({draw}, 5)) AS INT) {concept},
+                {INDEX_DATE} + CAST(hash(n, 2) % 1100 AS INT) - 730 AS {start} {extra}
+            FROM (SELECT range AS n, range // {each} AS person_id FROM range({people * each}))""",
+        )
+    write(
+        "concept",
+        """SELECT first + range AS concept_id, 'Concept ' || range AS concept_name, domain_id,
+            'SNOMED' AS vocabulary_id, 'Ingredient' AS concept_class_id, 'S' AS standard_concept,
+            range::TEXT AS concept_code, NULL::TEXT AS invalid_reason
+        FROM range(12000), (VALUES (1000000, 'Condition'), (3000000, 'Drug')) v(first, domain_id)""",
+    )
+    write(
+        "concept_ancestor",
+        """SELECT DISTINCT first + range // step AS ancestor_concept_id,
+            first + range AS descendant_concept_id, 1 AS min_levels_of_separation
+        FROM range(12000), (VALUES (1000000), (3000000)) v(first),
+            (VALUES (1), (3), (9), (27), (81), (243)) s(step)
+        UNION ALL SELECT 441840, 1000000 + range, 3 FROM range(12000)
+        UNION ALL SELECT scored, 1000000 + range, 1 FROM range(12000),
+            (VALUES (316139, 1), (201820, 2), (316866, 3), (443392, 4)) v(scored, remainder)
+            WHERE range % 50 = remainder""",
+    )
+    write("concept_relationship", "SELECT 1 concept_id_1, 1 concept_id_2, 'Is a' relationship_id")
+
+
+def fetch_floor(cdm: Cdm, entries) -> int:
+    """One query for each table: row, concept and days before index, in the widest window."""
+    fetched = 0
+    with uploaded(cdm, entries):
+        for table in TABLES:
+            concept, start, end = queries.COLUMNS[table]
+            analyses = [analysis for analysis in SETTINGS.selected() if analysis.table == table]
+            columns = [f"r.{concept}", *(queries.day_of(date) for date in (start, end) if date)]
+            if any(analysis.shape is Shape.RANGE_GROUP for analysis in analyses):
+                columns += ["r.value_as_number", "r.range_low", "r.range_high"]
+            widest = queries.in_widest_window(analyses, SETTINGS)
+            source = queries.records(table, SETTINGS.end_days, widest)
+            for batch in cdm.batches(f"SELECT e.row_id, {', '.join(columns)} {source}"):
+                fetched += batch.num_rows
+    return fetched
+
+
+def check(folder: Path, covariates) -> None:
+    """Count two analyses again, each with one plain query."""
+    joins = {
+        102: """FROM '{0}/condition_occurrence.parquet' JOIN '{0}/person.parquet' USING (person_id),
+            LATERAL (SELECT condition_concept_id AS concept)
+            WHERE condition_start_date BETWEEN index_date - 365 AND index_date - 1""",
+        412: """FROM '{0}/drug_era.parquet' JOIN '{0}/person.parquet' USING (person_id)
+            JOIN '{0}/concept_ancestor.parquet' ON descendant_concept_id = drug_concept_id,
+            LATERAL (SELECT ancestor_concept_id AS concept)
+            WHERE drug_era_start_date < index_date AND drug_era_end_date >= index_date - 30""",
+    }
+    counts = np.bincount(covariates.values.indices)
+    for analysis, join in joins.items():
+        query = f"SELECT concept, COUNT(DISTINCT person_id) {join.format(folder)} GROUP BY 1"
+        own = covariates.ids % 1000 == analysis
+        found = dict(zip(covariates.concepts[own].tolist(), counts[own].tolist(), strict=True))
+        assert found == dict(duckdb.sql(query).fetchall()), f"analysis {analysis} differs"
+
+
+def measure(folder: Path) -> str:
+    people = duckdb.sql(
+        f"SELECT person_id AS subject_id, index_date AS cohort_start_date FROM '{folder}/person.parquet'"
+    ).to_arrow_table()
+    floors, extractions = [], []
+    with open_cdm(CdmSource(location=str(folder), threads=1)) as cdm:
+        extract_features(cdm, people.slice(0, 10), SETTINGS)  # Opens the files, loads the kernels.
+        for _ in range(REPEATS):
+            covariates = None
+            started = time.process_time()
+            fetched = fetch_floor(cdm, people)
+            floors.append(time.process_time() - started)
+            covariates = extract_features(cdm, people, SETTINGS)
+            extractions.append(time.process_time() - started - floors[-1])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    check(folder, covariates)
+    values = covariates.values
+    size = values.data.nbytes + values.indices.nbytes + values.indptr.nbytes
+    return (
+        f"{people.num_rows:,} people, {fetched:,} records fetched, {values.nnz:,} values out: "
+        f"{min(extractions):.2f} CPU s against a floor of {min(floors):.2f}, "
+        f"ratio {min(extractions) / min(floors):.2f} (target 2); peak memory {peak / 1e9:.2f} GB, "
+        f"{peak / size:.1f} times the matrix (target 3 at a million people)"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("people", type=int, nargs="*", default=[100_000])
+    for people in parser.parse_args().people:
+        # Each step has a process of its own, so that the peak memory is the extraction's alone.
+        with (
+            TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
+        ):
+            pool.submit(make_cdm, Path(folder), people).result()
+            print(pool.submit(measure, Path(folder)).result())
+
+
+if __name__ == "__main__":
+    main()
