@@ -29,7 +29,7 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 }
 _REMEDIES = {
     "location": "Give a folder, a zip, a DuckDB file or a database URL.",
-    "threads": "Give a whole number of at least 1.",
+    "threads": "Give a whole number from 1 to 1024.",
     "memory": "Give a size such as 500MB or 8GB.",
 }
 

@@ -137,6 +137,8 @@ DEMOGRAPHICS = Domain(
 IGNORED_OPTIONS = {
     "DrugExposure": ["EffectiveDrugDose"],
     "Specimen": ["SpecimenSourceConcept", "DateAdjustment"],
+    "VisitOccurrence": ["PlaceOfServiceDistance"],
+    "VisitDetail": ["PlaceOfServiceDistance", "VisitDetailTypeExclude"],
     "CustomEra": ["CorrelatedCriteria"],
 }
 NOT_IN_CDM_5 = "it reads a table or column that CDM 5.3 and 5.4 do not have. Remove it in ATLAS."

@@ -79,14 +79,8 @@ Demographics: Any = _options("Demographics", DEMOGRAPHICS)
 
 class WindowEdge(Part):
     Days: DayCount | None = None
-    Coeff: Whole
-
-    @field_validator("Coeff")
-    @classmethod
-    def _is_a_direction(cls, value: int) -> int:
-        if value not in (-1, 1):
-            raise ValueError("should be -1 (before) or 1 (after)")
-        return value
+    Coeff: Annotated[Whole, Field(ge=-1, le=1)]
+    """Negative for days before the index date."""
 
 
 class WindowOnStart(Part):

@@ -31,7 +31,8 @@ class Part(Document):
             return {}
         if not isinstance(given, dict):
             return given
-        kept, fields = {}, cls.model_fields
+        fields = cls.model_fields
+        kept: dict[str, Any] = {}
         for key, value in given.items():
             is_empty = value is None or value == ""
             if key in fields:
@@ -40,7 +41,7 @@ class Part(Document):
                 if not is_empty and value != []:
                     raise ValueError(f"{key} is not supported: {cls.refused_keys[key]}")
             elif key in cls.ignored_keys:
-                if not is_empty:
+                if not is_empty and value is not False:
                     log.warning("%s.%s has no effect, here as in ATLAS.", cls.__name__, key)
             elif key not in cls.display_keys:
                 raise ValueError(_unknown(str(key)[:60], list(fields)))

@@ -173,7 +173,7 @@ def _window(window: Json, is_on_end: bool) -> str:
 
 
 def _edge(edge: Json) -> str:
-    distance = _days(edge["Days"]) if "Days" in edge else "any time"
+    distance = _days(edge["Days"] * abs(edge["Coeff"])) if "Days" in edge else "any time"
     return f"{distance} {'before' if edge['Coeff'] < 0 else 'after'}"
 
 

@@ -14,8 +14,10 @@ from protocol.errors import Code, IpevError, StepError
 PASSWORD_VARIABLE = "IPEV_CDM_PASSWORD"
 
 _URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
-# Greedy, because people paste passwords with `@` and `/` unescaped. `host:5432/` is no password.
-_CREDENTIALS = re.compile(r"([^:/?]*):(?!\d+/[^@]*\?)(.*)@(.*)", re.DOTALL)
+# People paste passwords with `@`, `/` and `?` unescaped, so these are looser than a URL parser.
+_QUERY = re.compile(r"\?(?=\w+=)")
+_CREDENTIALS = re.compile(r"([^:/]*):(.*)@(.*)", re.DOTALL)
+_HOST_AND_BAD_PORT = re.compile(r"[^\[@/:]*:(?!\d+([/,]|$))")
 _URL_SETTINGS = {
     "cdm_schema": "cdm_schema",
     "schema": "cdm_schema",
@@ -42,7 +44,7 @@ class CdmSource(Document):
     cdm_schema: Schema | None = None
     scratch_schema: Schema | None = None
     password_file: Path | None = None
-    threads: int | None = Field(default=None, ge=1)
+    threads: int | None = Field(default=None, ge=1, le=1024)
     memory: Memory | None = None
     scratch_folder: Path | None = None
     password: SecretStr | None = Field(default=None, exclude=True, repr=False)
@@ -64,6 +66,12 @@ class CdmSource(Document):
                 "Give a URL instead, such as postgresql://user@host:5432/database."
             )
         return values | {"location": location}
+
+    @model_validator(mode="after")
+    def _has_room_to_work(self) -> Self:
+        if self.memory_bytes is not None and self.memory_bytes < 50_000_000:
+            raise IpevError("The CDM's memory limit is too low for any query. Give at least 50MB.")
+        return self
 
     @property
     def scheme(self) -> str | None:
@@ -114,16 +122,23 @@ class CdmSource(Document):
 def _split_url(scheme: str, rest: str) -> dict[str, str]:
     """Our own settings and the password, apart from the URL that the driver gets."""
     settings = {}
-    if credentials := _CREDENTIALS.fullmatch(rest):
+    address, *query = _QUERY.split(rest, maxsplit=1)
+    if credentials := _CREDENTIALS.fullmatch(address):
         settings["password"] = unquote(credentials[2])
-        rest = f"{credentials[1]}@{credentials[3]}"
-    address, _, query = rest.partition("?")
+        address = f"{credentials[1]}@{credentials[3]}"
+    elif _HOST_AND_BAD_PORT.match(address):
+        raise IpevError(
+            "The CDM's URL should look like postgresql://user@host:5432/database. "
+            f"Give the password in {PASSWORD_VARIABLE}."
+        )
     for_driver = []
-    for parameter in filter(None, query.split("&")):
+    for parameter in filter(None, "".join(query).split("&")):
         key, _, value = parameter.partition("=")
         if setting := _URL_SETTINGS.get(key.lower()):
             settings[setting] = unquote(value)
+        elif re.search("(password|pwd|secret|token)$", key, re.IGNORECASE):
+            raise IpevError(f"The CDM's URL would store the secret {key}. Take it out of the URL.")
         else:
             for_driver.append(parameter)
-    query = "?" + "&".join(for_driver) if for_driver else ""
-    return settings | {"location": f"{scheme}://{address}{query}"}
+    kept = "?" + "&".join(for_driver) if for_driver else ""
+    return settings | {"location": f"{scheme}://{address}{kept}"}

@@ -100,9 +100,23 @@ def test_a_password_in_a_url_is_never_stored_or_shown(url, password):
     assert "s3cr" not in f"{source} {source!r} {source.model_dump()} {source.model_dump_json()}"
 
 
-def test_a_connection_string_is_refused_without_being_repeated():
-    with pytest.raises(IpevError, match="Give a URL") as refusal:
-        CdmSource(location="host=db password=s3cr")
+def test_an_at_sign_in_a_parameter_does_not_move_the_host():
+    for user in ("", "ann:x@"):
+        source = CdmSource(location=f"postgresql://{user}db:5432/omop?application_name=a@b")
+        assert source.location.endswith("db:5432/omop?application_name=a@b")
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "host=db password=s3cr",
+        "postgresql://db/omop?sslpassword=s3cr",
+        "postgresql://a:s3cr?x=y@db",
+    ],
+)
+def test_a_secret_that_cannot_be_set_apart_is_refused_without_being_repeated(location):
+    with pytest.raises(IpevError, match="URL") as refusal:
+        CdmSource(location=location)
     assert "s3cr" not in str(refusal.value)
 
 

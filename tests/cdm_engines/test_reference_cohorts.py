@@ -2,6 +2,7 @@
 
 import re
 
+import duckdb
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
@@ -68,6 +69,21 @@ def assert_equals_circe(cdm, reference, name):
 @pytest.mark.parametrize("name", SAMPLE)
 def test_cohort_equals_circe(wide, reference, name):
     assert_equals_circe(wide, reference, name)
+
+
+def test_an_untidy_csv_export_gives_the_same_cohorts(reference, tmp_path):
+    for path in (reference / "cdm/wide").iterdir():
+        names = ", ".join(f'"{name}" AS "{name.upper()}"' for name in pq.read_schema(path).names)
+        target, layout = f"{path.stem.upper()}.csv.gz", "DELIMITER ';', DATEFORMAT '%Y-%m-%d 14:30'"
+        if path.stem in VOCABULARY_TABLES:
+            target, layout = f"{path.stem.upper()}.csv", "DELIMITER '\t', DATEFORMAT '%Y%m%d'"
+        with duckdb.connect() as database:
+            database.execute(
+                f"COPY (SELECT {names} FROM '{path}') TO '{tmp_path / target}' ({layout})"
+            )
+    with open_cdm(CdmSource(location=tmp_path, threads=1)) as cdm:
+        for name in ("hf_target", "porpoise_target_cohort", "probe_high_ratio"):
+            assert_equals_circe(cdm, reference, name)
 
 
 @pytest.mark.slow
