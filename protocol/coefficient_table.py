@@ -112,6 +112,12 @@ def _rows(text: str, file: str) -> list[tuple[str, dict[str, str]]]:
     for column in _COLUMNS:
         if columns.count(column) > 1:
             raise IpevError(f"{file} has two columns that could be the {column}. Remove one")
+    scales = [column for column in columns if re.match("max|norm|scal", column)]
+    if scales and "maxvalue" not in columns:
+        raise IpevError(
+            f"{file}: if the column {scales[0][:40]!r} holds what each value is divided by, call "
+            "it max_value. Otherwise remove it"
+        )
     rows = []
     for written in reader:
         place, cells = f"{file} line {start + reader.line_num}", [cell.strip() for cell in written]

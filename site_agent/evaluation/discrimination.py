@@ -105,7 +105,7 @@ def auprc(scores: Scores) -> float:
     """The exact area, with false positives growing in step with true ones across tied scores."""
     other_weight, event_weight = scores.weights
 
-    def above(sorted_scores: Floats, weight: float) -> tuple[Floats, Floats]:
+    def above(sorted_scores: Floats, weight: float) -> tuple[np.ndarray, np.ndarray]:
         """The weight above each event's score, and the weight tied with it."""
         below = sorted_scores.searchsorted(scores.events, "left")
         up_to = sorted_scores.searchsorted(scores.events, "right")

@@ -69,6 +69,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text, tmp_path):
         (TABLE.replace("1002", "1999"), {}, "1999 is not the id of a supported"),
         (TABLE.replace("(Intercept),-4.5,,\n", ""), {}, "no intercept"),
         (TABLE + "1002,1,,\n", {}, "line 5: 1002 is also at table.csv line 3"),
+        (TABLE.replace("max_value", "Scale"), {}, "call it max_value"),
         (TABLE.replace("max_value", "beta"), {}, "two columns"),
         (TABLE.replace(GOUT, "Gout"), {}, "does not say which days analysis 210"),
         (TABLE, {"features": "heart_failure"}, "days -200 to -1, but these settings at days -365"),
