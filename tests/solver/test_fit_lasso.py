@@ -45,8 +45,9 @@ def test_without_a_refit_the_model_never_sees_the_validation_rows():
 
 
 @pytest.mark.parametrize("limit", [0, 1, 3, 5, 8])
-def test_the_path_ends_at_the_limit_of_variables(limit):
-    fit = fit_lasso(X, Y, FOLD, max_variables=limit)
+@pytest.mark.parametrize("fold", [FOLD, np.full(len(Y), NEVER_HELD_OUT)])
+def test_the_path_ends_at_the_limit_of_variables(limit, fold):
+    fit = fit_lasso(X, Y, fold, max_variables=limit)
     assert np.count_nonzero(fit.coefficients) == limit
     assert_optimal(fit, X, Y)
 

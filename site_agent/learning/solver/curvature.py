@@ -5,7 +5,7 @@ columns' correlation comes from a sample of rows and serves several lanes, while
 own exact means and spreads.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ def estimate_curvature(
     sums, squares = state.column_sums(state.curvature, lanes, columns)
     means = sums / state.total_curvature[lanes, None]
     variance = np.maximum(squares - means * sums, _SMALLEST_VARIANCE * squares)
-    weights = sum(of_lane(state.curvature, lane) for lane in lanes)
+    weights = reduce(np.add, (of_lane(state.curvature, lane) for lane in lanes))
     correlation = _correlation(state.matrix, columns, *_sample(weights, sample_rows))
     return Curvature(means, np.sqrt(np.where(variance > 0, variance, 1.0)), correlation)
 

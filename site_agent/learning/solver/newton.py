@@ -31,9 +31,8 @@ class Solver:
         for lane in state.all:
             columns = np.flatnonzero(allowed[lane])
             _, first = np.unique(sums[lane, columns] / scale[lane, columns], return_index=True)
-            self.factor[lane, columns[first]] = (
-                scale[lane, columns[first]] * state.total_weight[lane]
-            )
+            distinct = columns[first]
+            self.factor[lane, distinct] = scale[lane, distinct] * state.total_weight[lane]
         self.rounding = 1e-12 * np.sqrt(squares * state.total_weight[:, None])
 
     def largest_penalty(self, lane: int) -> float:
@@ -61,9 +60,8 @@ class Solver:
                 curvature = estimate_curvature(state, lanes, columns, sample_rows)
                 setbacks += not self._descend(lanes, columns, threshold, curvature, tolerance)
                 others = np.delete(state.all_columns, columns)
-                state.gradient[np.ix_(lanes, others)] = state.column_sums(
-                    state.residual, lanes, others
-                )[0]
+                gradient, _ = state.column_sums(state.residual, lanes, others)
+                state.gradient[np.ix_(lanes, others)] = gradient
         return bool(worst.max() <= CLOSE_ENOUGH)
 
     def _violations(
@@ -102,9 +100,7 @@ class Solver:
                 break
             accuracy = np.maximum(0.3 * tolerance, 0.03 * np.minimum(worst[moving], 1))
             own = curvature._replace(means=curvature.means[moving], spread=curvature.spread[moving])
-            self._step(
-                lanes[moving], columns, threshold[np.ix_(lanes[moving], columns)], own, accuracy
-            )
+            self._step(lanes[moving], columns, threshold, own, accuracy)
         return not len(moving)
 
     def _step(
@@ -117,7 +113,7 @@ class Solver:
     ) -> None:
         """Go to the minimum of the quadratic model, then back by halves if the objective rose."""
         state, cells = self.state, np.ix_(lanes, columns)
-        means, spread, correlation = curvature
+        threshold, (means, spread, correlation) = threshold[cells], curvature
         start, start_intercept = state.coefficients[cells], state.intercept[lanes]
         intercept_gradient = state.intercept_gradient[lanes]
         centred_gradient = (state.gradient[cells] - means * intercept_gradient[:, None]) / spread
@@ -140,9 +136,8 @@ class Solver:
             return state.loss[lanes] + (threshold * np.abs(coefficients)).sum(axis=1)
 
         step = np.array(list(state.matrix.run(target, range(len(lanes))))) - start
-        intercept_step = -intercept_gradient / state.total_curvature[lanes] - (means * step).sum(
-            axis=1
-        )
+        uncentring = (means * step).sum(axis=1)
+        intercept_step = -intercept_gradient / state.total_curvature[lanes] - uncentring
         ceiling = objective(start) * (1 + 1e-12)
         length, rose = np.ones(len(lanes)), np.ones(len(lanes), bool)
         for halvings in range(MAX_HALVINGS + 1):

@@ -173,7 +173,7 @@ class _Search:
     def _spare_variables(self) -> float:
         if self.max_variables is None:
             return np.inf
-        return self.max_variables - np.count_nonzero(self.state.coefficients[-1])
+        return self.max_variables - int(np.count_nonzero(self.state.coefficients[-1]))
 
     def _approach_limit(self, too_small: float) -> None:
         """Bisect for about the smallest penalty that keeps within max_variables."""

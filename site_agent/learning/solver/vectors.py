@@ -1,10 +1,13 @@
 """Four floats in one processor register, for numba, which does not vectorise so short a loop."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+
+# numba's own annotation keeps the first parameter, which callers do not pass.
+intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 WIDTH = 4
 _REGISTER = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -17,8 +20,8 @@ class VectorType(types.Type):
 _vector = VectorType("ipev_vector")
 
 
-@register_model(VectorType)
-class VectorModel(models.PrimitiveModel):
+@extending.register_model(VectorType)
+class VectorModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: VectorType) -> None:
         super().__init__(manager, numba_type, _REGISTER)
 
