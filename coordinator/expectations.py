@@ -94,7 +94,10 @@ def check_amendment(previous: Study | None, study: Study, keys: dict[str, str]) 
     if previous and previous.withdrawn:
         raise Unexpected(f"{study.name} has been withdrawn. Post it under a new name.")
     if study.version != due:
-        raise Unexpected(f"The next version of {study.name} is {due}. Post it again.")
+        raise Unexpected(
+            f"The next version of {study.name} is {due}. If the coordinator was restored from a "
+            f"backup, run `ipev study resend {study.name}`. Then post again."
+        )
     if previous and study.k != previous.k:
         raise Unexpected(
             f"k is {previous.k} and cannot change, since two widths of band would narrow a count. "

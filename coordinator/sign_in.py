@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 
-from flask import Blueprint, Flask, g, make_response, redirect, render_template, request, session
+from flask import Blueprint, Flask, current_app, g, make_response, redirect, request, session
 from flask_wtf.csrf import CSRFError, CSRFProtect
 from werkzeug import Response
 
@@ -89,7 +89,9 @@ def sign_out() -> Response:
 def _page(status: int, **shown: str) -> Response:
     # The style is in the page, since no other file is served before sign-in.
     nonce = secrets.token_urlsafe(16)
-    response = make_response(render_template("sign_in.html", nonce=nonce, **shown), status)
+    # Not `render_template`: it would run the context processors of pages that need a session.
+    page = current_app.jinja_env.get_template("sign_in.html").render(nonce=nonce, **shown)
+    response = make_response(page, status)
     policy = CONTENT_SECURITY_POLICY.replace("style-src 'self'", f"style-src 'nonce-{nonce}'")
     response.headers["Content-Security-Policy"] = policy
     return response

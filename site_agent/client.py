@@ -121,9 +121,7 @@ class Client:
             ) from None
 
     def _no_answer(self, error: requests.RequestException) -> IpevError:
-        cause: BaseException = error
-        while earlier := cause.__cause__ or cause.__context__:
-            cause = earlier
+        cause = _first_cause(error)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return IpevError(
                 f"The certificate of {self.address} is not trusted: {cause.verify_message}. If a "
@@ -154,6 +152,13 @@ class Client:
 
 
 _MEBIBYTES = wire.LARGEST_MESSAGE // 2**20
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """urllib3 passes some causes on as arguments, and chains others."""
+    wrapped = (each for each in error.args if isinstance(each, BaseException))
+    earlier = error.__cause__ or error.__context__ or next(wrapped, None)
+    return _first_cause(earlier) if earlier else error
 
 
 def _download(response: requests.Response) -> bytes:

@@ -1,5 +1,6 @@
 """`ipev study`: the study lead's commands for studies."""
 
+import time
 import webbrowser
 from collections import Counter
 from datetime import UTC, datetime
@@ -24,9 +25,10 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.yaml", help="The study
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
 AnyStudy = Annotated[str | None, typer.Argument(metavar="[STUDY]", help="Leave out for all.")]
 MoreSites = Annotated[
-    list[str] | None, typer.Option("--site", metavar="NAME", help="Add to the roster. Repeatable.")
+    list[str] | None, typer.Option("--site", metavar="NAME", help="For a file with no `sites:`.")
 ]
 
+POLL_SECONDS = 5
 EXAMPLE_SITES = ["site-a", "site-b", "site-c"]
 STEP_KINDS: "tuple[StepKind, ...]" = ("describe", "propose", "develop", "validate", "compare")
 
@@ -141,12 +143,18 @@ def _print_status(lead: "Lead", name: str) -> None:
 
 
 def _standing(study: "Study", statuses: "list[SiteStatus]") -> str:
-    left = sum(each.total - each.settled for each in statuses)
-    if study.withdrawn:
-        return "withdrawn"
-    if study.expires < datetime.now(UTC).date():
-        return f"expired on {study.expires}"
-    return f"{left:,} steps to go, by {study.expires}" if left else "finished"
+    if _has_ended(study):
+        return "withdrawn" if study.withdrawn else f"expired on {study.expires}"
+    left = _steps_left(statuses)
+    return f"steps to go: {left:,} (expires {study.expires})" if left else "finished"
+
+
+def _has_ended(study: "Study") -> bool:
+    return study.withdrawn or study.expires < datetime.now(UTC).date()
+
+
+def _steps_left(statuses: "list[SiteStatus]") -> int:
+    return sum(each.total - each.settled for each in statuses)
 
 
 @app.command("open")
@@ -187,6 +195,7 @@ def withdraw(name: StudyName, folder: Folder = DEFAULT_FOLDER) -> None:
 def results(
     name: StudyName,
     out: Annotated[Path, typer.Option(help="The results folder.")] = Path("results"),
+    wait: Annotated[bool, typer.Option("--wait", help="First wait for the study's end.")] = False,
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Fetch what has been released so far, verify it, and write the results folder."""
@@ -194,12 +203,33 @@ def results(
     from coordinator.status import summarise
 
     lead = open_lead(folder)
+    if wait:
+        _wait_for_the_end(lead, name)
     documents = lead.documents(name)
     study, progress = lead.progress(name)
     print(f"{name} version {study.version}: {_standing(study, summarise(study, progress))}")
     print(f"Verified the signatures of {len(documents):,} documents.")
-    write_results(documents, out)
+    write_results(documents, out, lead.key)
     print(f"Wrote {out / 'report.html'}.")
+
+
+def _wait_for_the_end(lead: "Lead", name: str) -> None:
+    from coordinator.status import summarise
+    from site_agent.client import Unreachable
+
+    shown = None
+    while True:
+        try:
+            study, progress = lead.progress(name)
+            statuses = summarise(study, progress)
+            if _has_ended(study) or not _steps_left(statuses):
+                return
+            news = _standing(study, statuses)
+        except Unreachable as error:
+            news = str(error)
+        if news != shown:
+            print(shown := news, flush=True)
+        time.sleep(POLL_SECONDS)
 
 
 @app.command("import")

@@ -30,10 +30,14 @@ def start_study(name: str, folder: Path) -> Path:
 
 
 def with_sites(draft: StudyDraft, names: list[str], roster: dict[str, Site]) -> StudyDraft:
-    """Add sites to the file's roster or, if it has none, to the one given."""
-    added = {checked_name(name): Site() for name in names}
-    sites = draft.sites or roster
-    return draft.model_copy(update={"sites": sites | added | sites})
+    """A file with no roster of its own takes the one given, and these names."""
+    added = {checked_name(name): Site() for name in names if name not in (draft.sites or roster)}
+    if draft.sites and added:
+        # The next post from the file alone would drop them again.
+        raise IpevError(
+            f"The file has a roster. Add {', '.join(added)} under its `sites:` instead."
+        )
+    return draft.model_copy(update={"sites": draft.sites or roster | added})
 
 
 def workload(draft: StudyDraft) -> dict[str, Counter[StepKind]]:

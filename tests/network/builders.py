@@ -77,7 +77,7 @@ class PretendSite:
     key: Ed25519PrivateKey
     client: Client
 
-    def release(self, study, step, code=None, **changes):
+    def release(self, study, step, /, code=None, **changes):
         body = {"kind": "failure", "code": code} if code else body_for(step.kind)
         fields = {"kind": step.kind, "step": step.digest, "attempt": step.attempt, "body": body}
         return self._signed(study, fields | changes)

@@ -38,7 +38,7 @@ def test_every_route_but_health_and_sign_in_needs_authentication(folder, databas
     open_routes = set()
     for rule in app.url_map.iter_rules():
         for method in rule.methods - {"OPTIONS"}:
-            path = re.sub(r"<[^>]+>", "0" * 32, rule.rule)
+            path = re.sub(r"<(?:any\((\w+))?[^>]+>", lambda part: part[1] or "0" * 32, rule.rule)
             if app.test_client().open(path, method=method).status_code != 401:
                 open_routes.add(rule.rule)
     assert open_routes == {"/health", "/sign-in", "/sign-out"}

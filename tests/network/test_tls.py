@@ -1,4 +1,4 @@
-"""Certificates and proxies. The name below is never looked up: the test's proxy stands in for it."""
+"""Certificates and proxies. No name is ever looked up: the test's own proxy answers for it."""
 
 import select
 import socket

@@ -100,7 +100,7 @@ def test_only_the_current_versions_steps_are_taken(lead, study, a):
 
 
 @pytest.mark.parametrize("end", [{"withdrawn": True}, {"expires": date(2020, 1, 1)}])
-def test_a_study_that_has_ended_takes_nothing_new(tmp_path, lead, study, a):
+def test_a_study_that_has_ended_takes_nothing_new(tmp_path, lead, study, a, end):
     first, second, _ = (a.release(study, step) for step in a.ready(study, Progress()))
     a.send(study, first)
     last = sign(study.model_copy(update=end | {"version": 2}), load_key(tmp_path / "ann/lead.key"))
