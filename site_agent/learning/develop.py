@@ -15,7 +15,7 @@ from site_agent.covariates import Covariates
 from site_agent.disclosure.eligibility import eligible_columns
 from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.proposals import listed_ids, listed_under
-from site_agent.learning.baseline import fit_baseline
+from site_agent.learning.baseline import AGE, FEMALE, fit_baseline
 from site_agent.learning.counts import Counts, count_columns
 from site_agent.learning.proposals import selected_columns
 from site_agent.learning.splits import Split
@@ -59,17 +59,29 @@ def develop_model(
                 f"The feature set {feature_set} has no feature that this site can use. "
                 "Relax the study's selection thresholds, or use the feature set all.",
             )
+    elif feature_set == AGE_SEX_SET:
+        offered = np.broadcast_to(np.isin(covariates.ids, (AGE, FEMALE)), eligible.shape)
+        usable = int((offered & eligible)[-1].sum())
     else:
         offered, usable = np.ones_like(eligible), int(eligible[-1].sum())
-        if not usable and feature_set != AGE_SEX_SET:
+        if not usable:
             raise StepError(
                 Code.TOO_FEW_PATIENTS,
                 f"No feature has more than {gate.k} people with and without the outcome among "
                 "both its carriers and the rest. Use a wider cohort or a commoner outcome.",
             )
     task = Task(
-        *(covariates, person, outcome, split, counts, offered, eligible),
-        *(study, learner, gate, threads),
+        covariates=covariates,
+        person=person,
+        outcome=outcome,
+        split=split,
+        counts=counts,
+        offered=offered,
+        eligible=eligible,
+        study=study,
+        learner=learner,
+        gate=gate,
+        threads=threads,
         most_variables=study.parsimonious if feature_set == PARSIMONIOUS_SET else None,
     )
     fitted = _fit(task, feature_set)
@@ -122,4 +134,4 @@ def _fit(task: Task, feature_set: str) -> Fitted:
             Code.LEARNER_FAILED,
             f"The learner {name} failed with {type(error).__name__}. Check that its library is "
             "installed and that the features hold no extreme values, or try other settings.",
-        ) from error
+        ) from None

@@ -91,7 +91,7 @@ def sklearn_nodes(estimator: Any, value: np.ndarray) -> Nodes:
     return Nodes(*map(np.ascontiguousarray, parts))
 
 
-def sample_of(task: Task, fit: int, threads: int) -> Sample:
+def _sample(task: Task, fit: int, threads: int) -> Sample:
     columns, rows = np.flatnonzero(task.allowed[fit]), np.flatnonzero(task.split.fitted_rows(fit))
     values, ids = task.covariates.values, task.covariates.ids[columns]
     ranks = ranked(values[rows][:, columns], ids)
@@ -108,7 +108,7 @@ def _grown(
     task: Task, grow: Grow, fit: int, points: list[Settings], threads: int
 ) -> list[Ensemble]:
     """One fit's model for each point, pruned and rounded as if it were to be released."""
-    sample, columns = sample_of(task, fit, threads), np.flatnonzero(task.allowed[fit])
+    sample, columns = _sample(task, fit, threads), np.flatnonzero(task.allowed[fit])
     if not len(columns):
         return [Ensemble([], np.zeros(0), sample.log_odds, "log_odds")] * len(points)
     measured = is_measured(task.covariates.ids[columns])

@@ -1,0 +1,115 @@
+"""Tree learners against their libraries: the whole development, and scoring the released model.
+
+python -m benchmarks.trees [ROWS]
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import xgboost
+from scipy.sparse import csr_array
+from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.lasso_matrix import claims_matrix
+from benchmarks.metrics import cpu_seconds, peak_megabytes
+from protocol.designs import Design
+from protocol.learners import Learner
+from protocol.study import StudyDraft
+from site_agent.covariates import Covariates
+from site_agent.disclosure.gate import Gate
+from site_agent.learning.develop import Developed, develop_model
+from site_agent.learning.scoring import score_models
+from site_agent.learning.splits import split_people
+
+# One grid point for each learner, and the library's estimator with the same settings.
+PEERS = {
+    "random_forest": (
+        {"trees": 100, "depth": 17, "min_leaf": 10},
+        lambda: RandomForestClassifier(100, max_depth=17, min_samples_leaf=10, random_state=0),
+    ),
+    "adaboost": (
+        {"trees": 50, "rate": 1},
+        lambda: AdaBoostClassifier(n_estimators=50, random_state=0),
+    ),
+    "xgboost": (
+        {"trees": 100, "depth": 4, "rate": 0.1},
+        lambda: xgboost.XGBClassifier(n_estimators=100, max_depth=4, learning_rate=0.1, n_jobs=1),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Rows:
+    covariates: Covariates
+    outcome: np.ndarray
+
+    def develop(self, name: str, grid: dict, design: str = "none") -> Developed:
+        """The design `none` makes one fit, as a bare library does."""
+        person = np.arange(len(self.outcome))
+        return develop_model(
+            self.covariates,
+            person,
+            self.outcome,
+            split_people(person, self.outcome, Design.model_validate(design), 0, 1),
+            study=StudyDraft.model_construct(),
+            learner=Learner(name=name, grid=grid),
+            feature_set="all",
+            superset=None,
+            gate=Gate(),
+            threads=1,
+        )
+
+    def score(self, developed: Developed) -> np.ndarray:
+        return next(score_models([developed.model], self.covariates))
+
+
+def claims(training: int, new: int, incidence: float, seed: int = 0) -> tuple[Rows, Rows]:
+    """Rows to develop on, and new rows from the same source."""
+    x, outcome = claims_matrix(training + new, incidence=incidence, seed=seed)
+    x.data = np.where(x.data == 1, 1, np.round(90 * x.data))  # Age in years.
+    concepts = np.arange(1, x.shape[1] + 1)
+    ids = concepts * 1000 + 102
+    return (
+        Rows(Covariates(ids, concepts, x[:training]), outcome[:training]),
+        Rows(Covariates(ids, concepts, x[training:]), outcome[training:]),
+    )
+
+
+def eligible_only(rows: Rows) -> Callable[[Rows], csr_array]:
+    """The bare library is spared the columns that the gate takes from us, or it would be slower."""
+    events = (rows.covariates.values[rows.outcome] != 0).sum(axis=0)
+    return lambda own: own.covariates.values[:, np.flatnonzero(events > Gate().k)]
+
+
+def main() -> None:
+    size = int(sys.argv[1]) if len(sys.argv) > 1 else 30_000
+    train, new = claims(size, size, 0.03)
+    x, new_x = map(eligible_only(train), (train, new))
+    print(f"{size} rows, {train.outcome.sum()} events, {x.shape[1]} eligible columns")
+    for name, (grid, estimator) in PEERS.items():
+        developed = train.develop(name, grid)  # Also loads the kernels.
+        peer = estimator()
+        bare = cpu_seconds(partial(peer.fit, x, train.outcome), 2)
+        whole = cpu_seconds(partial(train.develop, name, grid), 2)
+        predict = cpu_seconds(partial(peer.predict_proba, new_x), 3)
+        score = cpu_seconds(partial(new.score, developed), 3)
+        peak = peak_megabytes(partial(train.develop, name, grid | {"trees": 5}))
+        ours, theirs = (
+            roc_auc_score(new.outcome, each)
+            for each in (new.score(developed), peer.predict_proba(new_x)[:, 1])
+        )
+        print(
+            f"{name}: develop {whole:.2f} s, {whole / bare:.2f}× the bare fit, {peak:.0f} MB of "
+            f"arrays; score {score:.3f} s, {score / predict:.2f}× predict; "
+            f"AUROC {ours:.3f}, library {theirs:.3f}"
+        )
+        if abs(ours - theirs) > 0.02:
+            raise SystemExit(f"{name} and its library disagree")
+
+
+if __name__ == "__main__":
+    main()
