@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -51,12 +51,14 @@ def feature_table(network: Network) -> pd.DataFrame:
     """One row for each feature that a site proposed or that a data-driven model uses."""
     study, names = network.study, network.concept_names
     by_concept = study.selects_features and study.selection.by == "concept"
-    users: dict[tuple[str, str, int], dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    users: dict[Any, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for key, development in network.developments.items():
+        # With no proposals to tell splits apart, 840 models would repeat each feature 40 times.
+        split = (key.design, key.repeat) if study.selects_features else (None, None)
         if key.feature_set != AGE_SEX_SET:
             used = development.model.covariate_ids
             for feature in filter(None, map(concept_of, used)) if by_concept else used:
-                users[key.outcome, key.design, key.repeat][feature].add(key.developed_at)
+                users[key.outcome, *split][feature].add(key.developed_at)
 
     def name(feature: int) -> str:
         if by_concept:
@@ -77,7 +79,7 @@ def feature_table(network: Network) -> pd.DataFrame:
             records.append((*split, feature, kind, name(feature), *sites, *held))
     columns = [*SPLIT, "feature_id", "kind", "name", "chi_square_sites", "pnf_sites", "model_sites"]
     table = pd.DataFrame(records, columns=[*columns, *SETS])
-    return table.astype(dict.fromkeys(SETS, "boolean"))
+    return table.astype(dict.fromkeys(SETS, "boolean") | {"repeat": "Int64"})
 
 
 def choosers(lists: dict[str, Proposal], score: str) -> dict[int, list[str]]:

@@ -27,6 +27,9 @@ SEQUENTIAL = (
 DIVERGING = ("#b35806", "#f1a340", "#fee0b6", "#f7f7f7", "#d8daeb", "#998ec3", "#542788")
 
 
+MEANS = ("Mean", "External mean")
+
+
 class Cell(NamedTuple):
     status: str
     value: float = math.nan
@@ -43,11 +46,12 @@ class Row(NamedTuple):
     cells: list[Cell]
 
     @property
-    def external_mean(self) -> float:
-        values = [
-            each.value for each in self.cells if not (each.internal or math.isnan(each.value))
-        ]
-        return fmean(values) if values else math.nan
+    def means(self) -> tuple[float, float]:
+        """Over all sites, as the IPEV paper has it, and over the external ones alone."""
+        known = [cell for cell in self.cells if not math.isnan(cell.value)]
+        parts = known, [cell for cell in known if not cell.internal]
+        every, external = (fmean(c.value for c in part) if part else math.nan for part in parts)
+        return every, external
 
 
 class Block(NamedTuple):

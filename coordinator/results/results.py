@@ -1,5 +1,6 @@
 """A study's verified results, as pandas tables and matplotlib figures."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from coordinator.results.cells import METRICS_COLUMNS, cell_table
 from coordinator.results.curves import risk_curves
 from coordinator.results.network import Network
 from coordinator.results.pooling import pooled_table
-from coordinator.results.views import View, choices, choose_view, in_view, of_recipe
+from coordinator.results.views import View, choices, choose_view, in_view, of_recipe, ranking
 from protocol.errors import IpevError
 from protocol.signing import fingerprint
 
@@ -97,6 +98,10 @@ class Results:
     def view(self, **view: Any) -> View:
         return choose_view(self.study, self.cells, self.pooled, **view)
 
+    def ranking(self, **view: Any) -> pd.DataFrame:
+        """The data-driven models by external AUROC, adjusted for the sites that each one met."""
+        return ranking(self.cells, self.pooled, self.view(**view))
+
     def matrix(self, **view: Any) -> pd.DataFrame:
         """One metric of one kind of model: development site by validation site."""
         chosen = self.view(**view)
@@ -126,6 +131,15 @@ class Results:
         rows = cells[cells["developed_at"] == view.developed_at].itertuples()
         found = {row.validated_at: row for row in rows}
         return {site: found[site] for site in self.study.sites if site in found}
+
+    def linear_view(self, view: View) -> View:
+        """Trees have no coefficients to show, so the best LASSO model stands in for them."""
+        development = self.network.developments.get(view.key())
+        if development is None or development.model.kind == "linear":
+            return view
+        lassos = ranking(self.cells, self.pooled, view).query("model == 'lasso'")
+        best = lassos[["model", "feature_set", "developed_at"]].head(1).to_dict("records")
+        return replace(view, **best[0]) if best else view
 
     def figure_names(self, **view: Any) -> list[str]:
         from coordinator.results.figures import available

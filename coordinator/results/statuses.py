@@ -29,7 +29,7 @@ STATUSES: dict[str, Status] = {
     Code.TOO_FEW_PATIENTS: Status(
         "withheld",
         "too few",
-        "Withheld: too few people with or without the outcome, or too like another group.",
+        "Withheld. Too few people have or lack the outcome, or the group is too like another.",
     ),
     Code.DECLINED: Status("withheld", "declined", "The site declined the study."),
     Code.POLICY_REFUSED: Status("withheld", "refused", "The site's policy does not allow this."),

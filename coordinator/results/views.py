@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from coordinator.results.labels import METRICS, ROWS, design_label
@@ -125,7 +126,7 @@ def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked
     fields |= {"outcome": outcome} | asked
     start = View(**fields)
     # The best external results first, then whatever has any result at all.
-    tables = (ranking(pooled, start), in_view(cells, start).query("status == 'ok'"))
+    tables = (ranking(cells, pooled, start), in_view(cells, start).query("status == 'ok'"))
     known = [each for table in tables for each in table[list(models[0])].to_dict("records")]
     if start.recipe != BASELINE:
         models = [each for each in models if each["feature_set"] != AGE_SEX_SET]
@@ -163,14 +164,34 @@ def pooled_in_view(pooled: pd.DataFrame, view: View, metric: str = "auroc") -> p
     return pooled[alike & (pooled["metric"] == metric)]
 
 
-def ranking(pooled: pd.DataFrame, view: View) -> pd.DataFrame:
-    """The sites' data-driven models by pooled external AUROC, best first.
+def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The sites' data-driven models, best first, as rows of `pooled` with an `adjusted` AUROC.
 
-    A model with far fewer results than the others may have met only easy sites, so it comes after.
+    No model visits its own site, so the plain average would favour the one from the hardest site.
+    A model with far fewer results than the others comes after them.
     """
     pooled = pooled_in_view(pooled, view)
     by_a_site = ~pooled["developed_at"].isin([OTHER_SITES, IMPORTED])
     models = pooled[by_a_site & (pooled["feature_set"] != AGE_SEX_SET)]
-    tested = models["sites"] > models["sites"].max() / 2
-    order = ["well_tested", "pooled"]
-    return models.assign(well_tested=tested).sort_values(order, ascending=False, kind="stable")
+    if models.empty:
+        return models.assign(adjusted=0.0)
+    visits = in_view(cells, replace(view, recalibrated=False))
+    visits = visits[~visits["internal"] & (visits["status"] == "ok")]
+    name = ["model", "feature_set", "developed_at"]
+    aurocs = visits.pivot(index=name, columns="validated_at", values="auroc")
+    aurocs = aurocs.loc[pd.MultiIndex.from_frame(models[name])].dropna(axis=1, how="all")
+    models = models.assign(
+        adjusted=_row_effects(aurocs.to_numpy()), tested=models["sites"] > models["sites"].max() / 2
+    )
+    return models.sort_values(["tested", "adjusted"], ascending=False, kind="stable")
+
+
+def _row_effects(values: np.ndarray) -> np.ndarray:
+    """Least squares for value = row + column. Rows that share no column keep their means."""
+    columns = np.zeros(values.shape[1])
+    for _ in range(200):
+        rows = np.nanmean(values - columns, axis=1)
+        columns, earlier = np.nanmean(values - rows[:, None], axis=0), columns
+        if np.abs(columns - earlier).max() < 1e-9:
+            break
+    return (rows + columns.mean()).round(8)

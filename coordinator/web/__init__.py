@@ -1,4 +1,4 @@
-"""The pages that a signed-in study lead sees. Importing this loads neither pandas nor matplotlib."""
+"""The pages that a signed-in study lead sees. They load pandas only to show results."""
 
 from coordinator.web import results, studies  # noqa: F401 (they add their routes)
 from coordinator.web.blueprint import pages

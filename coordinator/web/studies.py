@@ -9,7 +9,6 @@ from coordinator.status import last_contact, site_status, some_of
 from coordinator.web.blueprint import pages
 from coordinator.web_access import my_sites, my_studies, progress_of
 from protocol.plan import Step, plan_network
-from protocol.signing import fingerprint
 
 KINDS = ("describe", "propose", "develop", "validate", "compare")
 MOST_FAILURES_SHOWN = 100
@@ -37,7 +36,7 @@ def studies() -> str:
 
 @pages.get("/sites")
 def sites() -> str:
-    rows = [(site.name, fingerprint(site.key), last_contact(site)) for site in my_sites()]
+    rows = [(site.name, last_contact(site)) for site in my_sites()]
     return render_template("sites.html", rows=rows)
 
 

@@ -70,9 +70,11 @@ def print_heatmap(results: "Results", console: "Console", **view: object) -> Non
     grid = heatmap(results.study, results.cells, results.view(**view))
     rows = [row for block in grid.blocks for row in block.rows]
     words = [STATUSES[cell.status].short for cell in grid.cells if math.isnan(cell.value)]
-    left = max(map(len, ["developed at", *(row.label for row in rows)]))
-    wide = max(map(len, ["[0.0000*]", *words, *(site[:16] for site in grid.sites)]))
-    at_once = max(1, (console.width - left - 10) // (wide + 1))
+    labels = [row.label.removesuffix("' average") for row in rows]
+    left = max(map(len, ["developed at", *labels]))
+    texts = [number(cell.value, grid.decimals) + cell.marks + "[]" for cell in grid.cells]
+    wide = max(map(len, [*texts, *words, *(site[:10] for site in grid.sites)]))
+    at_once = max(1, (console.width - left - 13) // (wide + 1))
     limits = grid.limits
 
     def say(text: str, style: str = "") -> None:
@@ -84,16 +86,21 @@ def print_heatmap(results: "Results", console: "Console", **view: object) -> Non
         for first in range(0, len(grid.sites), at_once):
             part = slice(first, first + at_once)
             say(f"\n{block.title}", "bold")
-            table = Table(box=None, padding=(0, 1, 0, 0), header_style="dim")
+            table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="dim")
             table.add_column("developed at", width=left, overflow="fold")
             for site in grid.sites[part]:
                 table.add_column(site, justify="center", width=wide, overflow="fold")
-            table.add_column("external mean", justify="right", width=8)
+            for name in ("mean", "ext."):
+                table.add_column(name, justify="right", no_wrap=True)
             for row in block.rows:
                 cells = [_cell(cell, grid, limits) for cell in row.cells[part]]
-                table.add_row(row.label, *cells, number(row.external_mean, grid.decimals))
+                means = (number(mean, grid.decimals) for mean in row.means)
+                table.add_row(row.label.removesuffix("' average"), *cells, *means)
             console.print(table)
     say("\nColumns are the validating sites. [Brackets] mark internal validation.", "dim")
+    say("mean is over all sites; ext. over the external ones.", "dim")
+    if "Other sites" in labels:
+        say("Other sites: the average of the other sites' models.", "dim")
     for name in sorted({cell.status for cell in grid.cells if math.isnan(cell.value)}):
         say(f"{STATUSES[name].short} ({name}): {STATUSES[name].reason}", "dim")
     for line in marks_explained(grid):

@@ -64,6 +64,7 @@ def available(results: Results, view: View) -> list[str]:
     lists = proposals(network).get((view.outcome, view.design, view.repeat))
     compared = results.optimism if study.compare_designs else results.cells.iloc[:0]
     compared = of_recipe(compared[compared["developed_at"] == view.developed_at], view.recipe)
+    linear = results.linear_view(view).key()
     has = {
         "own": len(study.sites_that("develop")) > 1 and bool(cells),
         "external": any(not cell.internal for cell in cells),
@@ -73,8 +74,8 @@ def available(results: Results, view: View) -> list[str]:
         "recalibration": study.recalibration and not view.recalibrated,
         "subgroups": bool(study.subgroups),
         "people": (results.table1["outcome"][results.table1["count"] > 0] == view.outcome).any(),
-        "carriers": len(prevalence(network, view.key())) > 0,
-        "coefficients": len(coefficients(network, view.key())) > 0,
+        "carriers": len(prevalence(network, linear)) > 0,
+        "coefficients": len(coefficients(network, linear)) > 0,
         "proposals": bool(lists and lists.by_site),
         "designs": len(compared) > 0,
         "strata": len(compared) > 0 and compared["outcome_count"].nunique() > 1,

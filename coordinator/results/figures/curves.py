@@ -30,7 +30,7 @@ from protocol.study import IMPORTED, TARGET
 MOST_COLUMNS = 6
 MOST_MODELS = 3
 MOST_GROUPS = 5
-SIDE, GAP = 1.2, 0.17
+SIDE, GAP = 1.2, 0.2
 FROM_BINS = "Drawn from banded counts in up to 20 bins of risk; under five bins show as points."
 RELEASED = "Printed values are the sites' own, not areas under these lines."
 
@@ -40,11 +40,12 @@ class _Grid:
 
     def __init__(self, results: Results, view: View, rows: Sequence[str] = ("",)) -> None:
         self.results, self.view, self.rows = results, view, rows
-        self.sites, self.selection = _columns(results, view)
+        self.sites, selection = _columns(results, view)
+        self.caption = view.describe(results.study) + selection
         self.panels: dict[tuple[int, str], Axes] = {}
 
     def start(self, title: str, axes: tuple[str, str], notes: list[str], model: bool) -> Sheet:
-        caption = self.view.describe(self.results.study) + self.selection
+        caption = self.caption
         if model:
             caption = f"Model: {model_label(self.view.key())} · {caption}"
         left, top = 0.6, 0.2
@@ -124,9 +125,9 @@ def _label(panel: Axes, text: str, colour: str, line: int = 0, low: bool = False
 
 def calibration(results: Results, view: View) -> Sheet:
     """The chosen model and the next best of its kind."""
-    ranked = of_recipe(ranking(results.pooled, view), view.recipe)["developed_at"]
+    ranked = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)["developed_at"]
     origins = list(dict.fromkeys([view.developed_at, *ranked]))[:MOST_MODELS]
-    rows = {origin_label(each): replace(view, developed_at=each) for each in origins}
+    rows = {f"Model: {origin_label(each)}": replace(view, developed_at=each) for each in origins}
     title = f"Calibration {_when(view)}: {recipe_label(*view.recipe)}"
     return _calibration(_Grid(results, view, list(rows)), title, rows, [view.group])
 
@@ -138,7 +139,7 @@ def recalibrated(results: Results, view: View) -> Sheet:
 def calibration_by_group(results: Results, view: View) -> Sheet:
     """The best learners of the chosen model's site and feature set, in each subgroup."""
     view = replace(view, group=TARGET, recalibrated=results.study.recalibration)
-    ranked = ranking(results.pooled, view)
+    ranked = ranking(results.cells, results.pooled, view)
     alike = (ranked["developed_at"] == view.developed_at) & (
         ranked["feature_set"] == view.feature_set
     )
@@ -149,7 +150,11 @@ def calibration_by_group(results: Results, view: View) -> Sheet:
     }
     title = f"Calibration in subgroups {_when(view)}: models of {origin_label(view.developed_at)}"
     groups = [TARGET, *results.study.subgroups][:MOST_GROUPS]
-    return _calibration(_Grid(results, view, list(rows)), title, rows, groups)
+    grid = _Grid(results, view, list(rows))
+    grid.caption = grid.caption.replace(f" · group: {TARGET}", "")
+    if view.recalibrated and len(grid.sites) > 1:
+        grid.sites = [site for site in grid.sites if site != view.developed_at]
+    return _calibration(grid, title, rows, groups)
 
 
 def _when(view: View) -> str:
@@ -157,7 +162,7 @@ def _when(view: View) -> str:
 
 
 def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[str]) -> Sheet:
-    notes = [f"Each row is one model. {FROM_BINS}"]
+    notes = [FROM_BINS]
     if grid.view.recalibrated:
         notes.append(
             "Recalibration is cross-fitted at each validating site, never at a model's own."

@@ -13,6 +13,7 @@ from coordinator.results.comparisons import OPTIMISM_METRICS, OUTCOME_COUNTS
 from coordinator.results.figures.sheet import (
     BLUE,
     COLOURS,
+    FAINT,
     GREY,
     INK,
     SMALL,
@@ -156,6 +157,7 @@ def _box_plots(results: Results, view: View, strata: dict[str, pd.DataFrame], ti
             label = METRICS[metric].label
             sheet.write(x + width / 2 - 0.1, top - 0.13, label, ha="center", weight="bold")
             axes = sheet.panel(x, top, width - 0.2, row * len(names))
+            axes.hlines(np.arange(1, len(names)) - 0.5, -1, 1, FAINT, linewidth=0.4)
             axes.axvline(0, color=GREY, linewidth=0.6, linestyle="--")
             for place, (_, visits) in enumerate(sites):
                 rows = visits[visits.index.isin(table.index)]

@@ -28,6 +28,7 @@ ROW = 0.18
 
 
 def coefficients(results: Results, view: View) -> Sheet:
+    view = results.linear_view(view)
     every = features.coefficients(results.network, view.key())
     table = every.head(MOST_COEFFICIENTS).sort_values("coefficient", ascending=False)
     names = [printable(name, 80) for name in table["name"]]
@@ -68,7 +69,7 @@ def upset(results: Results, view: View) -> Sheet:
         "Features that the sites proposed",
         f"Outcome: {view.outcome} · each bar counts what exactly the marked sites chose",
     )
-    for part, (score, title) in enumerate({"chi_square": "A  Chi-square", "pnf": "B  PNF"}.items()):
+    for part, (score, title) in enumerate({"chi_square": "A. Chi-square", "pnf": "B. PNF"}.items()):
         shown, top = overlaps[score][:MOST_COMBINATIONS], part * block
         if len(shown) < len(overlaps[score]):
             title += f" (the {len(shown)} largest of {len(overlaps[score]):,} combinations)"
@@ -100,7 +101,7 @@ def upset(results: Results, view: View) -> Sheet:
             "Both: common risk factors": (both, BLUE),
             "PNF only": (len(supersets.intersect_pnf) - both, "#fdbf6f"),
         }
-        title = f"C  The intersect superset: {len(supersets.intersect):,} features"
+        title = f"C. The intersect superset: {len(supersets.intersect):,} features"
         sheet.write(0, 2 * block + 0.1, title, weight="bold")
         axes = sheet.panel(0, 2 * block + 0.25, sheet.width, 0.2)
         sizes, fills = zip(*parts.values(), strict=True)

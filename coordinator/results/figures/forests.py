@@ -12,12 +12,13 @@ from matplotlib.lines import Line2D
 
 from coordinator.results.cells import MODEL
 from coordinator.results.figures.sheet import BLUE, FAINT, GREY, INK, ORANGE, SMALL, Sheet, widest
-from coordinator.results.labels import interval, model_label, origin_label, recipe_label
+from coordinator.results.labels import counted, interval, model_label, origin_label, recipe_label
 from coordinator.results.pooling import Z_95
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES
 from coordinator.results.views import View, of_recipe, pooled_in_view
 from protocol.plan import ModelKey
+from protocol.study import OTHER_SITES
 
 MOST_LINES = 45
 ROW = 0.165
@@ -52,7 +53,8 @@ def by_site(results: Results, view: View) -> Sheet:
     view = replace(view, recalibrated=False)
     pooled = _pooled(results, view)
     ranked = of_recipe(pooled_in_view(results.pooled, view), view.recipe)
-    others = ranked.sort_values("pooled", ascending=False)["developed_at"]
+    best_first = ranked.sort_values("pooled", ascending=False)["developed_at"]
+    others = sorted(best_first, key=lambda origin: origin == OTHER_SITES)
     lines: list[Line] = []
     for origin in dict.fromkeys([view.developed_at, *others]):
         cells = results.model_cells(replace(view, developed_at=origin)).values()
@@ -76,7 +78,10 @@ def by_model(results: Results, view: View) -> Sheet:
     if len(ranked) > MOST_LINES:
         caption += f" · the best {MOST_LINES - 5} and the worst 5 of {len(ranked)} models"
         ranked = ranked[: MOST_LINES - 5] + ranked[-5:]
-    lines = [_pooled_line(model_label(key), rows) for key, rows in ranked]
+    lines = [
+        _pooled_line(f"{model_label(key)}, {counted(rows[0].sites, 'site')}", rows)
+        for key, rows in ranked
+    ]
     return _draw(lines, "Pooled external performance of each model", caption)
 
 

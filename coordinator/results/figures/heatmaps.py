@@ -13,6 +13,7 @@ from matplotlib.transforms import Affine2D
 from coordinator.results.features import prevalence
 from coordinator.results.figures.sheet import GREY, INK, SIZE, SMALL, Sheet, printable, widest
 from coordinator.results.heatmap import (
+    MEANS,
     Block,
     Cell,
     Heatmap,
@@ -32,7 +33,7 @@ LOOKS = {
     "ok": ("#f2f2f2", "", "#f2f2f2", "0"),
     "withheld": ("#ececec", "////", "#c4c4c4", "W"),
     "failed": ("#fdeee6", "xxxx", "#f3bd9f", "F"),
-    "pending": ("#ffffff", "....", "#b9c7d6", "P"),
+    "pending": ("#ffffff", "...", "#c9d5e2", "P"),
     "none": ("#f7f7f7", "", "#f7f7f7", "–"),
 }
 Square = list[tuple[float, float]]
@@ -47,6 +48,7 @@ def difference(results: Results, view: View) -> Sheet:
 
 
 def predictors(results: Results, view: View) -> Sheet:
+    view = results.linear_view(view)
     table, sites = prevalence(results.network, view.key()), list(results.study.sites)
     evaluated = set(table["site"])
 
@@ -59,7 +61,7 @@ def predictors(results: Results, view: View) -> Sheet:
     for (_, name), lines in table.groupby(["covariate_id", "name"]):
         percents = dict(zip(lines["site"], lines["percent"], strict=True))
         rows.append(Row(printable(name, 70), [cell(percents.get(site), site) for site in sites]))
-    rows.sort(key=lambda row: -row.external_mean if row.external_mean > 0 else 0)
+    rows.sort(key=lambda row: -row.means[0] if row.means[0] > 0 else 0)
     title = "How common the model's main predictors are at each site"
     caption = f"Outcome: {view.outcome} · model: {model_label(view.key())} · from banded counts"
     grid = Heatmap(title, caption, "% of people", sites, [Block("", rows)], 1, None, True)
@@ -73,34 +75,42 @@ def _draw(grid: Heatmap) -> Sheet:
     left = widest(labels, size) + (0.32 if grid.of_models else 0.08)
     right = left + wide * len(grid.sites)
     slanted = widest(grid.sites, size) > wide - 0.06
-    top = 0.25 + (widest(grid.sites, size) * (1 if compact else 0.72) + 0.1 if slanted else 0.2)
-    gap = 0.27 if grid.of_models else 0
+    heading = widest(grid.sites, size) * (1 if compact else 0.72) + 0.1 if slanted else 0.2
+    # A tall block is far from the top of the page, and so repeats the sites' names.
+    repeated = compact and len(grid.blocks[0].rows) > MOST_SITES_AT_FULL_SIZE
+    top, gap = 0.25 + heading, 0.27 if grid.of_models else 0
     bottom = top + sum(gap + high * len(block.rows) for block in grid.blocks)
-    scale = right + (0.85 if grid.of_models else 0.25)
+    bottom += repeated * (heading + 0.1) * (len(grid.blocks) - 1)
+    means = [right + 0.32, right + 0.9] if grid.of_models else []
+    scale = right + (1.35 if grid.of_models else 0.25)
     legend = _legend(grid, compact)
     sheet = Sheet(scale + 0.85, bottom + 0.15 + 0.15 * len(legend), grid.title, grid.caption)
 
-    sheet.write((left + right) / 2, 0.08, "Validated at" if grid.of_models else "Site", ha="center")
-    slant = {"rotation": 90 if compact else 45, "rotation_mode": "anchor", "va": "center"}
-    for column, site in enumerate(grid.sites):
-        x = left + wide * (column + 0.5)
+    def name_columns(y: float) -> None:
+        slant = {"rotation": 90 if compact else 45, "rotation_mode": "anchor", "va": "center"}
         style = slant if slanted else {"ha": "center"}
-        sheet.write(x, top - (0.03 if slanted else 0.08), site, size=size, **style)
+        for column, site in enumerate(grid.sites):
+            x = left + wide * (column + 0.5)
+            sheet.write(x, y - (0.03 if slanted else 0.08), site, size=size, **style)
+        for x, name in zip(means, MEANS, strict=False):
+            for line, word in enumerate(reversed(name.split())):
+                sheet.write(x, y - 0.08 - 0.12 * line, word, ha="center", size=SMALL)
+
+    sheet.write((left + right) / 2, 0.08, "Validated at" if grid.of_models else "Site", ha="center")
     if grid.of_models:
         sheet.write(0.05, (top + bottom) / 2, "Developed at", ha="center", va="center", rotation=90)
-        for line, word in enumerate(["External", "mean"]):
-            sheet.write(right + 0.38, top - 0.2 + 0.12 * line, word, ha="center", size=SMALL)
-
     placed, y = [], top
-    for block in grid.blocks:
+    for position, block in enumerate(grid.blocks):
+        if repeated or position == 0:
+            name_columns(y := y + (heading + 0.1) * (position > 0))
         sheet.write(left, y + gap - 0.11, block.title, weight="bold")
         y += gap
         for row in block.rows:
             sheet.write(left - 0.06, y + high / 2, row.label, ha="right", size=size)
             placed += [(left + wide * column, y, cell) for column, cell in enumerate(row.cells)]
-            if grid.of_models:
-                mean = number(row.external_mean, grid.decimals, grid.signed)
-                sheet.write(right + 0.38, y + high / 2, mean, ha="center", size=size, weight="bold")
+            for x, mean in zip(means, row.means, strict=False):
+                text = number(mean, grid.decimals, grid.signed)
+                sheet.write(x, y + high / 2, text, ha="center", size=size, weight="bold")
             y += high
     _paint(sheet, grid, placed, wide, high, compact)
     if any(not math.isnan(cell.value) for cell in grid.cells):
@@ -171,6 +181,8 @@ def _text(cell: Cell, grid: Heatmap, compact: bool) -> str:
     status = STATUSES[cell.status]
     if math.isnan(cell.value):
         return LOOKS[status.look][3] if compact else status.short
+    if not grid.of_models and cell.value < 0.1:
+        return "<0.1"
     decimals = grid.decimals - (compact and grid.decimals > 2)
     return number(cell.value, decimals, grid.signed) + cell.marks
 

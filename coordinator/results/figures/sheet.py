@@ -26,7 +26,11 @@ SIZE = 8
 SMALL = 7
 LINE = 0.145
 FORMATS = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/pdf"}
-_NO_DATES: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_SAVING: dict[str, dict[str, Any]] = {
+    "svg": {"metadata": {"Date": None}},
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"pil_kwargs": {"compress_level": 2}},
+}
 
 _STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
@@ -50,7 +54,7 @@ _STYLE: dict[Any, Any] = {
     "hatch.linewidth": 0.6,
     "svg.fonttype": "none",
     "svg.hashsalt": "ipev",
-    "pdf.fonttype": 42,  # Journals refuse matplotlib's default, Type 3.
+    "text.hinting": "no_hinting",
 }
 # Matplotlib's settings and font cache are shared by all of a web server's threads.
 _DRAWING = threading.RLock()
@@ -75,6 +79,10 @@ def widest(texts: Iterable[str], size: float = SIZE, bold: bool = False) -> floa
     longest = sorted(set(texts), key=len)[-4:]
     widths = (text_to_path.get_text_width_height_descent(each, font, False)[0] for each in longest)
     return max(widths, default=0) / 72
+
+
+def _tick_label(value: float, _: int) -> str:
+    return f"{round(value, 9) + 0.0:g}".replace("-", "−")
 
 
 class Sheet(Figure):
@@ -107,8 +115,9 @@ class Sheet(Figure):
         corners = [(x, y + height), (x + width, y)]
         low, high = (self.inches - self.transFigure).transform(corners)
         axes = self.add_axes((*low, *(high - low)))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        for axis, steps in ((axes.xaxis, 4 if width < 1.6 else 5), (axes.yaxis, 5)):
+            axis.set_major_locator(MaxNLocator(steps, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(_tick_label)
             # Labels are written on the sheet, and this stops a slow search for their place.
             axis.set_label_coords(0, 0)
         return axes
@@ -133,9 +142,9 @@ class Sheet(Figure):
 
     def render(self, extension: str) -> bytes:
         """The same results give the same bytes. A poster-sized PNG gets fewer dots an inch."""
-        dots = min(200.0, 4500 / self.get_size_inches().max())
+        dots = min(170.0, 4500 / self.get_size_inches().max())
         file = io.BytesIO()
-        self.savefig(file, format=extension, dpi=dots, metadata=_NO_DATES[extension])
+        self.savefig(file, format=extension, dpi=dots, **_SAVING[extension])
         return file.getvalue()
 
     def _repr_png_(self) -> bytes:

@@ -13,7 +13,7 @@ from coordinator.results.statuses import STATUSES
 from coordinator.results.views import BASELINE, View, in_split, in_view
 from protocol.study import SUPERSETS, TARGET
 
-BANDS = "Counts are the middles of bands, and percentages come from them. ≤k hides 0 to k."
+BANDS = "Counts are the middles of bands, and give the percentages. A count with ≤ may be zero."
 
 
 def sites(results: Results, view: View) -> Table:
@@ -142,8 +142,7 @@ def usable(results: Results, view: View) -> Table:
 
 
 def risk_factors(results: Results, view: View) -> Table:
-    table = in_split(results.features, view)
-    common = table[table["common_risk_factors"].fillna(False)]
+    common = in_split(results.features[results.features["common_risk_factors"].fillna(False)], view)
     rows = [
         [row.name, str(row.feature_id), *(str(len(each.split())) for each in sites)]
         for row in common.itertuples()

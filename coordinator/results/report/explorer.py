@@ -37,7 +37,8 @@ def pack(text: str) -> str:
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
-def explorer_data(results: Results, view: View, model_files: list[str]) -> str:
+def explorer_data(results: Results, view: View, model_files: list[str]) -> dict[str, str]:
+    """What the heatmap needs at once, and the larger part that waits until a cell is opened."""
     study = results.study
     recipes = {
         outcome: [
@@ -67,12 +68,21 @@ def explorer_data(results: Results, view: View, model_files: list[str]) -> str:
         "palettes": {"sequential": SEQUENTIAL, "diverging": DIVERGING},
         "fewestBins": FEWEST_BINS_FOR_A_CURVE,
         "largeWeight": LARGE_UNRECORDED_WEIGHT,
-        "modelFiles": model_files,
-        **_formulas(results, view),
     }
-    tables = {"cells": _cells(results, view), "pooled": results.pooled.round(4)}
+    cells = _cells(results, view)
+    return {
+        "explorer": _packed(settings, cells=cells.drop(columns=CURVE_TABLES)),
+        "details": _packed(
+            {"modelFiles": model_files, **_formulas(results, view)},
+            curves=cells[CURVE_TABLES],
+            pooled=results.pooled.round(4),
+        ),
+    }
+
+
+def _packed(settings: Mapping[str, Any], **tables: pd.DataFrame) -> str:
     parts = [f'"{name}":{_by_column(table)}' for name, table in tables.items()]
-    return pack(f'{{"settings":{json.dumps(settings)},{",".join(parts)}}}')
+    return pack(f'{{"settings":{json.dumps(settings, separators=(",", ":"))},{",".join(parts)}}}')
 
 
 def _by_column(table: pd.DataFrame) -> str:

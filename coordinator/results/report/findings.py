@@ -1,13 +1,12 @@
 """The report's first screen. Every sentence is computed from the results."""
 
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import pandas as pd
 from scipy.special import stdtrit
 
-from coordinator.results.comparisons import paired_t_test
 from coordinator.results.labels import (
     ROWS,
     counted,
@@ -69,7 +68,7 @@ def _nothing(results: Results, view: View) -> str:
 
 
 def _best(results: Results, view: View, pooled: Any) -> Finding:
-    ranked = list(ranking(results.pooled, view).itertuples())
+    ranked = list(ranking(results.cells, results.pooled, view).itertuples())
     is_best = bool(ranked and pooled and ranked[0].Index == pooled.Index)
     question = "Which model travels best?" if is_best else "How does this model travel?"
     name = model_label(view.key())
@@ -78,39 +77,54 @@ def _best(results: Results, view: View, pooled: Any) -> Finding:
     limits = f"95% CI {pooled.lower:.3f} to {pooled.upper:.3f}"
     kind = "a pooled external" if pooled.sites > 1 else "an external"
     text = (
-        f"{name} has {kind} AUROC of {pooled.pooled:.3f} ({limits}) at "
+        f"The model {name} has {kind} AUROC of {pooled.pooled:.3f} ({limits}) at "
         f"{counted(pooled.sites, 'other site')}."
     )
     if pooled.sites >= 3:
         limits = f"{pooled.prediction_lower:.3f} to {pooled.prediction_upper:.3f}"
         text += f" At a new site, expect {limits} (95% prediction interval)."
     if rival := next((row for row in ranked if row.Index != pooled.Index), None):
-        text += f" {'Next' if is_best else 'First'} is {_name(rival)}, with {rival.pooled:.3f}"
-        overlap = rival.lower <= pooled.upper and pooled.lower <= rival.upper
-        text += "; their intervals overlap." if overlap else "."
-    return Finding(question, f"AUROC {pooled.pooled:.3f}", text)
+        text += f" Allowing for how hard each site is, {_name(rival)} comes"
+        text += " second." if is_best else " first."
+        other = {name: getattr(rival, name) for name in ("model", "feature_set", "developed_at")}
+        gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
+        if gaps:
+            text += f" At {counted(len(gaps), 'site')} that both visited, the difference is"
+            text += f" {_difference(gaps)}."
+    return Finding(question, f"{origin_label(view.developed_at)}: {pooled.pooled:.3f}", text)
+
+
+def _gaps(first: dict[str, Any], second: dict[str, Any]) -> dict[str, float]:
+    return {site: cell.auroc - second[site].auroc for site, cell in first.items() if site in second}
+
+
+def _difference(gaps: dict[str, float]) -> str:
+    """The mean, with the interval of a t-test paired by site."""
+    values = list(gaps.values())
+    mean = fmean(values)
+    if len(values) < 2:
+        return number(mean, signed=True)
+    margin = stdtrit(len(values) - 1, 0.975) * stdev(values) / len(values) ** 0.5
+    middle, low, high = (number(x, signed=True) for x in (mean, mean - margin, mean + margin))
+    return f"{middle} (95% CI {low} to {high})"
 
 
 def _gain(results: Results, view: View, external: dict[str, Any]) -> Finding:
     question = "How much better is it than age and sex?"
     baseline = _external(results, replace(view, model=BASELINE[0], feature_set=BASELINE[1]))
-    sites = [site for site in external if site in baseline]
-    if view.recipe == BASELINE or not sites:
+    if view.recipe == BASELINE:
+        return Finding(question, "No answer", "This model is the baseline.")
+    if not (gains := _gaps(external, baseline)):
         text = "No age-sex baseline from the same site has results at the same sites."
-        return Finding(question, "No answer", "This is the baseline." if sites else text)
-    gains = [external[site].auroc - baseline[site].auroc for site in sites]
-    mean, t, _ = paired_t_test(gains)
-    margin = abs(mean / t) * stdtrit(len(sites) - 1, 0.975) if t else float("nan")
-    own, plain = (fmean(cells[site].auroc for site in sites) for cells in (external, baseline))
+        return Finding(question, "No answer", text)
+    own, plain = (fmean(cells[site].auroc for site in gains) for cells in (external, baseline))
     text = (
-        f"At the same {counted(len(sites), 'site')}, its mean AUROC is {own:.3f}, against "
-        f"{plain:.3f} for the age-sex model from {origin_label(view.developed_at)}."
+        f"Over {counted(len(gains), 'other site')}, its mean AUROC is {own:.3f}, against "
+        f"{plain:.3f} for the age-sex model from {origin_label(view.developed_at)}: a difference "
+        f"of {_difference(gains)}. It is ahead at {sum(gain > 0 for gain in gains.values())} of "
+        f"{len(gains)}."
     )
-    if pd.notna(margin):
-        limits = f"{number(mean - margin, signed=True)} to {number(mean + margin, signed=True)}"
-        text += f" The 95% CI of the difference, paired by site, is {limits}."
-    text += f" It is ahead at {sum(gain > 0 for gain in gains)} of {len(sites)}."
-    return Finding(question, number(mean, signed=True), text)
+    return Finding(question, number(fmean(gains.values()), signed=True), text)
 
 
 def _worst(external: dict[str, Any]) -> Finding:
@@ -119,7 +133,7 @@ def _worst(external: dict[str, Any]) -> Finding:
     text = f"Its lowest external AUROC is {auroc}, at {worst.validated_at}."
 
     def beyond(column: str, low: float, high: float) -> list[str]:
-        values = {site: getattr(cell, column) for site, cell in external.items()}
+        values = {site: round(getattr(cell, column), 2) for site, cell in external.items()}
         outside = [site for site, value in values.items() if value < low or value > high]
         outside.sort(key=lambda site: -max(values[site], 1 / max(values[site], 1e-9)))
         return [f"{site} ({number(values[site], 2)})" for site in outside]
@@ -147,7 +161,7 @@ def further_findings(results: Results, view: View) -> list[str]:
             lines.append(f"{label.format(_name(row))} has an external AUROC of {value} at {sites}.")
 
     if view.feature_set != PARSIMONIOUS_SET:
-        ranked = ranking(results.pooled, view)
+        ranked = ranking(results.cells, results.pooled, view)
         says("The best small model, {},", ranked[ranked["feature_set"] == PARSIMONIOUS_SET].head(1))
     averages = of_recipe(pooled[pooled["developed_at"] == OTHER_SITES], view.recipe)
     says("Leaving each site out in turn, the average of the other sites' models", averages)

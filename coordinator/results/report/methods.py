@@ -49,8 +49,8 @@ def _sources(results: Results) -> Iterator[str]:
     if simulated := results.simulated_sites:
         yield f"The data of {listed(simulated)} are simulated."
     yield (
-        f"Each site ran the same signed protocol (version {study.version}) and returned only models "
-        f"and aggregates. This report was made with ipev {version('ipev')}."
+        f"Each site ran the same signed protocol (version {study.version}) and returned only "
+        f"models and aggregates. This report was made with ipev {version('ipev')}."
     )
 
 
@@ -73,7 +73,8 @@ def _participants(study: Study) -> Iterator[str]:
         yield f"Entries with the outcome {when} before the time at risk were excluded."
     if population.require_time_at_risk:
         unless = ", unless they had the outcome" if population.keep_all_outcomes else ""
-        yield f"Entries with under {population.min_days_at_risk} days at risk were excluded{unless}."
+        days = population.min_days_at_risk
+        yield f"Entries with under {days} days at risk were excluded{unless}."
     if study.sample:
         yield f"Each site drew a random sample of at most {study.sample:,} people."
     else:
@@ -174,10 +175,15 @@ def _development(study: Study) -> Iterator[str]:
                 yield f"This was repeated with {study.repeats} different splits."
         yield (
             f"Splits and folds were by person, stratified by outcome (seed {study.seed}). "
-            "Preprocessing was learned from training rows only. Classes were not rebalanced."
+            "Preprocessing was learned from training rows only."
         )
+        weights = {w for learner in study.models for w in learner.grid.get("positive_weight", ())}
+        if weights - {1}:
+            yield "XGBoost weighted the outcome class as its grid says. No rows were resampled."
+        else:
+            yield "Classes were not rebalanced."
     if study.comparators:
-        yield f"Existing models were validated as they stand: {listed(list(study.comparators), 50)}."
+        yield f"Existing models were validated unchanged: {listed(list(study.comparators), 50)}."
     yield "Each model gives the probability of the outcome; no threshold was chosen."
 
 
@@ -230,9 +236,9 @@ def _statistics(study: Study) -> Iterator[str]:
         "Each model's external AUROCs (on the logit scale) and calibration slopes were pooled by "
         "random-effects meta-analysis, with REML and the Hartung-Knapp interval, its variance "
         "factor floored at 1. Standard errors of the AUROC came from the width of its interval. "
-        "Prediction intervals needed three results. Models were ranked by pooled external AUROC; "
-        "the best one's is somewhat flattered by that choice. Paired t-tests used one value for "
-        "each site."
+        "Prediction intervals needed three results. Models were ranked by mean external AUROC, "
+        "adjusted by least squares for the sites that each one met; the best one's results are "
+        "somewhat flattered by that choice. Paired t-tests used one value for each site."
     )
 
 

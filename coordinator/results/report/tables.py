@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from coordinator.results.comparisons import OPTIMISM_METRICS, OUTCOME_COUNTS, optimism_summary
-from coordinator.results.heatmap import heatmap
+from coordinator.results.heatmap import MEANS, heatmap
 from coordinator.results.labels import (
     FEATURE_SETS,
     LEARNERS,
@@ -85,8 +85,8 @@ def matrices(results: Results, view: View) -> Table:
                 else number(cell.value, grid.decimals) + " (internal)" * cell.internal
                 for cell in row.cells
             ]
-            rows.append([row.label, *cells, number(row.external_mean, grid.decimals)])
-    return Table(grid.title, ["Developed at", *grid.sites, "External mean"], rows, grid.caption)
+            rows.append([row.label, *cells, *(number(each, grid.decimals) for each in row.means)])
+    return Table(grid.title, ["Developed at", *grid.sites, *MEANS], rows, grid.caption)
 
 
 def featured(results: Results, view: View) -> Table:
@@ -150,29 +150,37 @@ def recalibration(results: Results, view: View) -> Table:
 
 
 def pooled(results: Results, view: View) -> Table:
-    slopes = {
-        (row.model, row.feature_set, row.developed_at): interval(
-            row.pooled, row.lower, row.upper, 2
+    def by_model(table: pd.DataFrame) -> dict[tuple[str, str, str], Any]:
+        return {(row.model, row.feature_set, row.developed_at): row for row in table.itertuples()}
+
+    aurocs = pooled_in_view(results.pooled, view).sort_values("pooled", ascending=False)
+    slopes = by_model(pooled_in_view(results.pooled, view, "calibration_slope"))
+    ranked = by_model(ranking(results.cells, results.pooled, view))
+    rows = []
+    for key, row in (
+        ranked | {k: v for k, v in by_model(aurocs).items() if k not in ranked}
+    ).items():
+        slope = slopes.get(key)
+        rows.append(
+            [
+                origin_label(row.developed_at),
+                recipe_label(row.model, row.feature_set),
+                str(row.sites),
+                number(row.adjusted) if key in ranked else "–",
+                interval(row.pooled, row.lower, row.upper),
+                f"{row.prediction_lower:.3f} to {row.prediction_upper:.3f}"
+                if row.sites > 2
+                else "–",
+                number(row.i2_percent, 0),
+                interval(slope.pooled, slope.lower, slope.upper, 2) if slope else "–",
+            ]
         )
-        for row in pooled_in_view(results.pooled, view, "calibration_slope").itertuples()
-    }
-    rows = [
-        [
-            origin_label(row.developed_at),
-            recipe_label(row.model, row.feature_set),
-            str(row.sites),
-            interval(row.pooled, row.lower, row.upper),
-            f"{row.prediction_lower:.3f} to {row.prediction_upper:.3f}" if row.sites > 2 else "–",
-            number(row.i2_percent, 0),
-            slopes.get((row.model, row.feature_set, row.developed_at), "–"),
-        ]
-        for row in pooled_in_view(results.pooled, view)
-        .sort_values("pooled", ascending=False, kind="stable")
-        .itertuples()
-    ]
-    header = ["Developed at", "Model", "Sites", "AUROC (95% CI)", "Prediction interval", "I², %"]
-    note = "A model is judged at every site but its own, so the sets of sites differ between rows."
-    return Table("Pooled external results", [*header, "Slope (95% CI)"], rows, note, labels=2)
+    header = ["Developed at", "Model", "Sites", "Adjusted", "AUROC (95% CI)", "Prediction interval"]
+    note = (
+        "No model visits its own site, so each meets a different set. The sites' data-driven "
+        "models are ranked by their mean external AUROC, adjusted for how hard those sites are."
+    )
+    return Table("Pooled external results", [*header, "I², %", "Slope (95% CI)"], rows, note, 2)
 
 
 def outcomes(results: Results, view: View) -> Table:
@@ -182,7 +190,7 @@ def outcomes(results: Results, view: View) -> Table:
     for outcome in results.study.outcomes if len(results.study.outcomes) > 1 else ():
         each = replace(view, outcome=outcome)
         verdict = ["–"] * 3
-        for best in ranking(results.pooled, each).head(1).itertuples():
+        for best in ranking(results.cells, results.pooled, each).head(1).itertuples():
             plain = of_recipe(pooled_in_view(results.pooled, each), BASELINE)
             plain = plain.loc[plain["developed_at"] == best.developed_at, "pooled"]
             name = model_label(each.key(best.developed_at, (best.model, best.feature_set)))
@@ -212,7 +220,7 @@ def table2(results: Results, view: View) -> Table:
     def line(recipe: tuple[str, str], kind: str, show: Callable[[Any, str], str]) -> list[str]:
         cells = [found.get((*recipe, group)) for group in groups]
         values = [show(c, metric) if c else "–" for c in cells for metric in ("auroc", "auprc")]
-        return [recipe_label(*recipe), kind, *values]
+        return [recipe_label(*recipe) * (kind == "internal"), kind, *values]
 
     def internal(row: Any, metric: str) -> str:
         return number(getattr(row, f"internal_{metric}"))

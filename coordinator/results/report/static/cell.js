@@ -2,7 +2,6 @@
 
 const section = document.getElementById("heatmap");
 const dialog = document.getElementById("cell");
-const modelFiles = new Set(settings.modelFiles);
 
 function openDialog(title, ...content) {
   const close = html("button", { type: "button", class: "close" }, "Close");
@@ -21,10 +20,10 @@ function table(header, rows, labels = 1) {
 }
 
 function formula(file) {
-  const terms = settings.formulas[file];
+  const terms = details.formulas[file];
   if (!terms) return html("p", {}, "This report has no room for the formula. The model's file holds it.");
   const rows = terms.coefficients
-    .map((value, position) => [value, settings.predictors[terms.names[position]]])
+    .map((value, position) => [value, details.predictors[terms.names[position]]])
     .sort((a, b) => Math.abs(b[0]) - Math.abs(a[0]))
     .map(([value, name]) => [`${value < 0 ? "−" : "+"} ${Math.abs(value)}`, `× ${name}`]);
   return [
@@ -34,7 +33,7 @@ function formula(file) {
 }
 
 const modelLink = (file, text) =>
-  modelFiles.has(file) && html("a", { href: section.dataset.models + file, "data-model": file, download: "" }, text);
+  details.modelFiles.includes(file) && html("a", { href: section.dataset.models + file, "data-model": file, download: "" }, text);
 
 const banded = (cell, count) => (count != null ? count.toLocaleString("en") : cell.unrecorded_weight == null ? "–" : `≤${cell.k}`);
 
@@ -48,7 +47,7 @@ function facts(cell) {
   ];
   if (cell.held_out_difference != null) {
     const difference = interval(cell.held_out_difference, cell.held_out_difference_lower, cell.held_out_difference_upper);
-    pairs.push([`Minus own model, held-out (p = ${cell.held_out_difference_p})`, difference]);
+    pairs.push(["Minus own model (held-out)", difference], ["Paired DeLong p", cell.held_out_difference_p]);
   }
   return html("dl", {}, pairs.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
 }
@@ -61,7 +60,7 @@ function curves(model, cell) {
     return html("p", { class: "note" }, why);
   }
   const plain = modelIn(model, { model: "lasso", feature_set: "age_sex" }, model.developed_at);
-  const baseline = model.feature_set !== "age_sex" && cellsBySite(plain).get(cell.validated_at);
+  const baseline = model.feature_set !== "age_sex" && withCurves(cellsBySite(plain).get(cell.validated_at));
   return [
     html("div", { class: "charts" }, riskCharts(cell, baseline), cell.age_sex_table && ageChart(cell.age_sex_table)),
     html("p", { class: "note" },
@@ -70,16 +69,17 @@ function curves(model, cell) {
   ];
 }
 
-function openCell(model, site) {
+async function openCell(model, site) {
+  await loadDetails();
   const bySite = cellsBySite(model);
-  const cell = bySite.get(site);
+  const cell = withCurves(bySite.get(site));
   const recipe = settings.recipes[model.outcome].find((r) => r.model === model.model && r.feature_set === model.feature_set);
   const title = `${label("developed_at", model.developed_at)} (${recipe.label}) at ${site}`;
   const status = cell?.status ?? "not_planned";
   const place = cell && [cell.outcome, cell.group, label("rows", cell.rows), cell.internal ? "internal" : "external",
     label("recalibrated", cell.recalibrated), ...(cell.design === "imported" ? [] : [label("design", cell.design)])];
   const estimated = settings.sites.map((name) => bySite.get(name)).filter((each) => each?.auroc != null);
-  const summary = pooledOf(model).find((row) => row.metric === "auroc" && row.group === model.group && row.rows === model.rows);
+  const summary = details.pooledOf(model).find((row) => row.metric === "auroc" && row.group === model.group && row.rows === model.rows);
   const others = cellsOf(model).filter((each) => each.validated_at === site).map((each) => [
     each.group, label("rows", each.rows), label("recalibrated", each.recalibrated),
     banded(each, each.patients), banded(each, each.events),
@@ -102,7 +102,7 @@ function openCell(model, site) {
     html("p", { class: "downloads" },
       modelLink(file, "Download the model"),
       modelLink(`${modelName(model)}.recalibrated.${site}.json`, `Download it as recalibrated at ${site}`)),
-    file in settings.formulas && html("details", {}, html("summary", {}, "Formula"), formula(file)));
+    file in details.formulas && html("details", {}, html("summary", {}, "Formula"), formula(file)));
 }
 
 // A report sent by email has no folder beside it, so it carries the model files it has room for.
@@ -116,7 +116,7 @@ async function download(link) {
 
 document.addEventListener("click", (event) => {
   const { dataset } = event.target;
-  if (dataset.formula) openDialog(dataset.title, formula(dataset.formula));
+  if (dataset.formula) loadDetails().then(() => openDialog(dataset.title, formula(dataset.formula)));
   if (dataset.model && document.getElementById("model-files")) {
     event.preventDefault();
     download(event.target);

@@ -1,11 +1,13 @@
 // Reads the packed results. The scripts in this folder are joined into one module.
 
 async function unpack(id) {
-  const bytes = Uint8Array.from(atob(document.getElementById(id).textContent), (c) => c.charCodeAt(0));
+  const text = atob(document.getElementById(id).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let n = 0; n < text.length; n++) bytes[n] = text.charCodeAt(n);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const { settings, cells, pooled } = await unpack("explorer-data");
+const { settings, cells } = await unpack("explorer-data");
 const MODEL = ["outcome", "model", "feature_set", "design", "repeat", "developed_at"];
 
 const modelName = (model) => MODEL.map((field) => model[field]).join(".");
@@ -18,12 +20,27 @@ function byModel(columns) {
     if (!positions.has(name)) positions.set(name, []);
     positions.get(name).push(position);
   });
-  const row = (position) => Object.fromEntries(Object.keys(columns).map((c) => [c, columns[c][position]]));
+  const names = Object.keys(columns);
+  const row = (position) => {
+    const values = { position };
+    for (const name of names) values[name] = columns[name][position];
+    return values;
+  };
   return (model) => (positions.get(modelName(model)) ?? []).map(row);
 }
 
 const cellsOf = byModel(cells);
-const pooledOf = byModel(pooled);
+
+// Curves, formulas and pooled results are most of the file, and only an opened cell needs them.
+let details;
+async function loadDetails() {
+  if (details) return;
+  const { settings: rest, curves, pooled } = await unpack("details-data");
+  details = { ...rest, curves, pooledOf: byModel(pooled) };
+}
+
+const withCurves = (cell) =>
+  cell && { ...cell, risk_table: details.curves.risk_table[cell.position], age_sex_table: details.curves.age_sex_table[cell.position] };
 
 function modelIn(view, recipe, origin) {
   const split = recipe.feature_set === "imported" ? { design: "imported", repeat: 1 } : {};

@@ -154,13 +154,18 @@ function draw() {
   const compact = settings.sites.length > MOST_SITES_AT_FULL_SIZE;
   const metric = settings.metrics[view.metric];
   const line = ({ model, values }) => {
-    const external = values.filter((each, n) => each.value != null && settings.sites[n] !== model.developed_at);
-    const mean = external.length ? external.reduce((sum, each) => sum + each.value, 0) / external.length : null;
+    const mean = (cells) => {
+      const known = cells.filter((each) => each.value != null);
+      const value = known.length ? known.reduce((sum, each) => sum + each.value, 0) / known.length : null;
+      return html("td", { class: "mean" }, number(value, metric.decimals, view.difference));
+    };
     return html("tr", {},
       html("th", { scope: "row" }, label("developed_at", model.developed_at)),
       values.map((each, n) => cellButton(model, settings.sites[n], each, scale, compact)),
-      html("td", { class: "mean" }, number(mean, metric.decimals, view.difference)));
+      mean(values), mean(values.filter((_, n) => settings.sites[n] !== model.developed_at)));
   };
+  const names = () => html("tr", {}, html("td"),
+    [...settings.sites, "Mean", "External mean"].map((name) => html("th", { scope: "col", class: "site" }, html("span", {}, name))));
   let basis = `External cells: ${label("rows", paired ? "test" : view.rows)}.`;
   if (paired) basis += " Differences are paired (DeLong).";
   else if (view.difference && view.rows === "all") basis += " The own model's estimate is internal, so on different people.";
@@ -169,11 +174,10 @@ function draw() {
   filled(matrix, {}, [
     html("p", { class: "note" }, `${metric.label}. Rows developed the model, and columns validated it. ${basis} Choose a cell to open it.`),
     html("div", { class: "scroll" }, html("table", { class: compact ? "heatmap compact" : "heatmap" },
-      html("thead", {}, html("tr", {}, html("td"),
-        settings.sites.map((site) => html("th", { scope: "col", class: "site" }, html("span", {}, site))),
-        html("th", { scope: "col", class: "site" }, html("span", {}, "External mean")))),
-      found.map(({ recipe, rows }) => html("tbody", {},
-        html("tr", { class: "part" }, html("td"), html("th", { colspan: settings.sites.length + 1 }, recipe.label)),
+      html("thead", {}, names()),
+      found.map(({ recipe, rows }, n) => html("tbody", {},
+        n > 0 && rows.length > MOST_SITES_AT_FULL_SIZE && names(),
+        html("tr", { class: "part" }, html("td"), html("th", { colspan: settings.sites.length + 2 }, recipe.label)),
         rows.map(line))))),
     legend(shown, scale, compact),
     serverLinks(),
