@@ -155,10 +155,11 @@ class Agent:
                 "%s: the agent died %d times in this step. Is memory short?", name, MOST_STARTS
             )
             return Failure(code=Code.AGENT_CRASHED)
-        started = time.monotonic()
-        log.debug("%s: started", name)
         try:
-            body = self._bench_for(stored).take(step, upcoming)
+            bench = self._bench_for(stored)
+            log.debug("%s: started", name)
+            started, cpu = time.monotonic(), time.process_time()
+            body = bench.take(step, upcoming)
         except StepError as error:
             log.warning("%s: %s. %s", name, error.code, error)
             return Failure(code=error.code)
@@ -173,7 +174,8 @@ class Agent:
             with self._site.database:
                 self._forget_starts(stored, step)
             raise
-        log.info("%s: done in %.2f s", name, time.monotonic() - started)
+        took = (time.monotonic() - started, time.process_time() - cpu)
+        log.info("%s: done in %.3f s (CPU %.3f s)", name, *took)
         return body
 
     def _bench_for(self, stored: StoredStudy) -> "Workbench":

@@ -1,0 +1,48 @@
+"""`python -m tests.studies.faulty FAULT ARGUMENTS...` runs the real command with one fault."""
+
+import os
+import signal
+import sys
+from datetime import UTC, datetime, timedelta
+from pkgutil import resolve_name
+
+import time_machine
+
+from ipev.cli import main
+
+
+def die_after(owner, name, when=lambda *_, **__: True):
+    """kill -9 at the worst moment: the work is done, and nothing of it is safe yet."""
+    owner = resolve_name(owner)
+    original = getattr(owner, name)
+
+    def dying(*arguments, **options):
+        result = original(*arguments, **options)
+        if when(*arguments, **options):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, name, dying)
+
+
+def inject(fault):
+    kind, _, detail = fault.partition(":")
+    if kind == "step":
+        bench = "site_agent.steps.workbench:Workbench"
+        die_after(bench, "take", lambda _, step, upcoming: step.kind == detail)
+    elif kind == "extraction":
+        die_after("site_agent.steps.snapshot", "extract_features")
+    elif kind == "ledger":
+        die_after("site_agent.ledger:Ledger", "record")
+    elif kind == "sent":
+        die_after("site_agent.client:Client", "upload")
+    elif kind == "upload":
+        die_after("coordinator.store.intake:_Delivery", "_store")
+    else:
+        assert kind == "clock"
+        time_machine.travel(datetime.now(UTC) + timedelta(minutes=int(detail))).start()
+
+
+if __name__ == "__main__":
+    inject(sys.argv.pop(1))
+    main()

@@ -1,0 +1,121 @@
+"""Whole studies on data that we did not write."""
+
+import duckdb
+import numpy as np
+import pytest
+
+import ipev
+from protocol.designs import NAMED_DESIGNS
+from protocol.study_file import read_study
+from site_agent.cdm.cohorts import build_cohort
+from site_agent.cdm.connection import open_cdm
+from site_agent.cdm.population import study_population, target_entries
+from site_agent.cdm.source import CdmSource
+from tests.cdm_engines.postgres import postgres_cdm
+
+SITES = ["site-0", "site-1", "site-2"]
+
+
+def split_gibleed(reference, folder, save=lambda rows, stem: rows.write_parquet(f"{stem}.parquet")):
+    """Three sites, by the remainder of the person's id."""
+    for number, site in enumerate(SITES):
+        (folder / site).mkdir(parents=True)
+        for file in (reference / "cdm" / "gibleed").glob("*.parquet"):
+            rows = duckdb.read_parquet(str(file))
+            own = rows.filter(f"person_id % 3 = {number}") if "person_id" in rows.columns else rows
+            save(own, folder / site / file.stem)
+    return {site: folder / site for site in SITES}
+
+
+@pytest.fixture(scope="module")
+def studies(reference):
+    return reference.parent / "studies" / "gibleed"
+
+
+@pytest.fixture(scope="module")
+def sites(reference, tmp_path_factory):
+    return split_gibleed(reference, tmp_path_factory.mktemp("gibleed"))
+
+
+def raw(metrics, **where):
+    chosen = metrics[~metrics["recalibrated"]]
+    for column, value in where.items():
+        chosen = chosen[chosen[column] == value]
+    return chosen
+
+
+def test_populations_equal_those_of_ohdsis_sql(studies, sites):
+    study, counts = read_study(studies / "study.yaml"), []
+    for folder in sites.values():
+        with open_cdm(CdmSource(location=str(folder))) as cdm:
+            entries = target_entries(cdm, build_cohort(cdm, study.target).rows)
+            outcomes = build_cohort(cdm, study.outcomes["gi-bleed"]).rows
+        population = study_population(entries, outcomes, study.population)
+        counts.append((len(population.rows), population.outcome.sum()))
+    assert counts == [(847, 161), (843, 148), (888, 170)]
+
+
+def test_the_study_gives_two_full_matrices(studies, sites, tmp_path):
+    metrics = ipev.run(studies / "study.yaml", sites, tmp_path).metrics
+    for feature_set in ("all", "age_sex"):
+        cells = raw(metrics, feature_set=feature_set)
+        assert cells.pivot(index="developed_at", columns="validated_at", values="auroc").shape == (
+            3,
+            3,
+        )
+        assert set(cells["status"]) == {"ok"}
+        assert (
+            cells["rows"] == np.where(cells.developed_at == cells.validated_at, "test", "all")
+        ).all()
+    external = raw(metrics, feature_set="all", rows="all")
+    # scikit-learn's lay between 0.58 and 0.66 over four other splits. One standard error is 0.023.
+    assert external["auroc"].between(0.557, 0.683).all()
+    assert set(zip(external.validated_at, external.patients, external.events, strict=True)) == {
+        ("site-0", 845, 165),
+        ("site-1", 845, 145),
+        ("site-2", 885, 165),
+    }
+
+
+@pytest.mark.slow
+def test_the_metrics_do_not_depend_on_the_run_or_the_engine(
+    reference, studies, sites, postgres_admin_url, tmp_path
+):
+    def metrics_csv(name, cdms):
+        ipev.run(studies / "study.yaml", cdms, tmp_path / name)
+        return (tmp_path / name / "metrics.csv").read_bytes()
+
+    as_csv = split_gibleed(
+        reference, tmp_path / "csv", lambda rows, stem: rows.write_csv(f"{stem}.csv")
+    )
+    expected = metrics_csv("parquet", sites)
+    with postgres_cdm(postgres_admin_url, sites["site-1"], tmp_path) as database:
+        assert (
+            metrics_csv("mixed", sites | {"site-0": as_csv["site-0"], "site-1": database.url})
+            == expected
+        )
+
+
+@pytest.mark.slow
+def test_the_cross_site_study_gives_15_models_at_each_site(studies, sites, tmp_path):
+    metrics = ipev.run(studies / "cross-site.yaml", sites, tmp_path).metrics
+    models = metrics[metrics["feature_set"] != "age_sex"]
+    assert models.groupby(["developed_at", "model", "feature_set"]).ngroups == 45
+    assert set(models["group"]) == {"target", "peptic-ulcer"}
+    external = raw(models[models.developed_at != models.validated_at], group="target")
+    assert set(raw(external, feature_set="union")["rows"]) == {"test"}
+    assert set(raw(external, feature_set="local")["rows"]) == {"test", "all"}
+    assert raw(external, feature_set="union")["auroc"].notna().all()
+    assert metrics["recalibrated"].any()
+
+
+@pytest.mark.slow
+def test_the_design_study_gives_all_eight_designs(studies, sites, tmp_path):
+    metrics = raw(ipev.run(studies / "designs.yaml", sites, tmp_path).metrics, feature_set="all")
+    assert metrics.groupby("design").size().to_dict() == dict.fromkeys(NAMED_DESIGNS, 18)
+    internal = metrics[metrics.developed_at == metrics.validated_at]
+    assert set(zip(internal.design, internal.rows, strict=True)) == {
+        (name, "train" if name == "none" else "test" if "test" in name else "cv")
+        for name in NAMED_DESIGNS
+    }
+    assert set(metrics["status"]) <= {"ok", "intercept_only"}
