@@ -19,6 +19,7 @@ from protocol.signing import Envelope
 
 DOCUMENTS = "releases/documents.jsonl"
 MANIFEST = ".ipev-files.json"
+FORMATS = ("svg", "png", "pdf")
 MOST_RECALIBRATED_FILES = 1000
 # A folder may come from someone else, so its manifest is believed only about files like ours.
 _REMOVABLE = re.compile(r"(models|figures|tables)/[A-Za-z0-9][\w.-]*\.(json|svg|png|pdf|csv)")
@@ -32,7 +33,11 @@ class Manifest(Document):
 
 
 def write_results(
-    envelopes: Iterable[Envelope], out: Path, lead: str | None = None, **view: Any
+    envelopes: Iterable[Envelope],
+    out: Path,
+    lead: str | None = None,
+    formats: Collection[str] = FORMATS,
+    **view: Any,
 ) -> Results:
     """Verify a study's documents and write its results. `view` picks the model to feature."""
     results = Results(verify(envelopes, lead))
@@ -41,7 +46,7 @@ def write_results(
         raise IpevError(f"{out} is a file. Give a folder for the results.")
     earlier, written = _manifest(out), set()
     try:
-        for name, content in files(results, chosen):
+        for name, content in files(results, chosen, formats):
             _replace(out / name, content)
             written.add(name)
         for name in filter(_REMOVABLE.fullmatch, earlier - written):
@@ -89,7 +94,7 @@ def document_lines(results: Results) -> Iterator[bytes]:
 
 
 def files(
-    results: Results, view: View, formats: Collection[str] = ("svg", "png", "pdf")
+    results: Results, view: View, formats: Collection[str] = FORMATS
 ) -> Iterator[tuple[str, Iterable[bytes]]]:
     """Each file's name and content. The documents come first, as the rest follows from them."""
     yield DOCUMENTS, document_lines(results)
@@ -105,9 +110,12 @@ def files(
     pictures = {}
     for name in available(results, view):
         sheet = draw_available(name, results, view)
-        rendered = {extension: sheet.render(extension) for extension in formats}
-        pictures[name] = rendered["svg"]
-        yield from ((f"figures/{name}.{kind}", [content]) for kind, content in rendered.items())
+        pictures[name] = sheet.render("svg")
+        for kind in formats:
+            yield (
+                f"figures/{name}.{kind}",
+                [pictures[name] if kind == "svg" else sheet.render(kind)],
+            )
     yield "report.html", [self_contained(results, view, pictures, models).encode()]
 
 

@@ -28,6 +28,7 @@ class Results:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.study = network.study
+        self._model_cells: dict[View, dict[str, Any]] = {}
 
     def __repr__(self) -> str:
         waiting = "" if self.is_complete else ", still running"
@@ -127,10 +128,15 @@ class Results:
 
     def model_cells(self, view: View) -> dict[str, Any]:
         """The view's one model at each site, in the order of the roster."""
-        cells = of_recipe(in_view(self.cells, view), view.recipe)
-        rows = cells[cells["developed_at"] == view.developed_at].itertuples()
-        found = {row.validated_at: row for row in rows}
-        return {site: found[site] for site in self.study.sites if site in found}
+        if view not in self._model_cells:
+            own = of_recipe(
+                self.cells[self.cells["developed_at"] == view.developed_at], view.recipe
+            )
+            found = {row.validated_at: row for row in in_view(own, view).itertuples()}
+            self._model_cells[view] = {
+                site: found[site] for site in self.study.sites if site in found
+            }
+        return self._model_cells[view]
 
     def linear_view(self, view: View) -> View:
         """Trees have no coefficients to show, so the best LASSO model stands in for them."""

@@ -1,6 +1,5 @@
 """A study's results so far, and its downloads. Each view imports the libraries that it needs."""
 
-import mimetypes
 import zipfile
 from collections import OrderedDict
 from dataclasses import asdict, fields
@@ -18,6 +17,15 @@ if TYPE_CHECKING:
     from coordinator.results import Results
     from coordinator.results.views import View
 
+MEDIA_TYPES = {
+    "csv": "text/csv",
+    "html": "text/html",
+    "json": "application/json",
+    "jsonl": "application/jsonl",
+    "pdf": "application/pdf",
+    "png": "image/png",
+    "svg": "image/svg+xml",
+}
 MOST_KEPT = 3
 _VERIFYING = Lock()
 
@@ -61,8 +69,7 @@ def results(study_id: str) -> str:
     from coordinator.results import report
     from coordinator.results.exports import exports
     from coordinator.results.figures import available
-    from coordinator.results.figures.sheet import FORMATS
-    from coordinator.results.folder import DOCUMENTS
+    from coordinator.results.folder import DOCUMENTS, FORMATS
     from coordinator.results.spreadsheets import TABLES
 
     found, cursor = _results(study_id)
@@ -91,10 +98,10 @@ def news(study_id: str) -> str:
 @pages.get("/studies/<study_id>/figures/<name>.<any(svg, png, pdf):kind>")
 def figure(study_id: str, name: str, kind: str) -> Response:
     from coordinator.results.figures import draw
-    from coordinator.results.figures.sheet import FORMATS
 
     found, _ = _results(study_id)
-    response = Response(draw(name, found, _view(found)).render(kind), mimetype=FORMATS[kind])
+    content = draw(name, found, _view(found)).render(kind)
+    response = Response(content, mimetype=MEDIA_TYPES[kind])
     # Matplotlib styles an SVG inline. The figure still may run no script and load nothing.
     response.headers["Content-Security-Policy"] = "default-src 'none'; style-src 'unsafe-inline'"
     return response
@@ -120,7 +127,7 @@ def download(study_id: str, name: str) -> Response:
     if name == folder.DOCUMENTS:
         return _attachment(name, folder.document_lines(found))
     if name == "report.html":
-        every = folder.files(found, _view(found), formats=["svg"])
+        every = folder.files(found, _view(found), formats=())
         return _attachment(name, next(content for path, content in every if path == name))
     if name != "results.zip":
         abort(404)
@@ -135,7 +142,7 @@ def download(study_id: str, name: str) -> Response:
 
 def _attachment(path: str, content: Any) -> Response:
     name = path.rpartition("/")[2]
-    response = Response(content, mimetype=mimetypes.guess_type(name)[0] or "text/plain")
+    response = Response(content, mimetype=MEDIA_TYPES[name.rpartition(".")[2]])
     response.headers.set("Content-Disposition", "attachment", filename=name)
     return response
 

@@ -3,10 +3,13 @@
 import random
 from collections.abc import Callable
 from datetime import date
+from functools import cache
 from math import exp, log
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from coordinator.results import Results
+from coordinator.results.network import verify
 from protocol.document import digest_of
 from protocol.errors import Code
 from protocol.features import AGE_SEX
@@ -26,6 +29,7 @@ COHORT = {
         "PrimaryCriteriaLimit": {"Type": "First"},
     },
 }
+HOSTILE = '=1+1 </script><img src=x onerror="alert(1)"> $a^$ {{7*7}}'
 CONCEPTS = range(1001, 1401)
 
 
@@ -79,6 +83,44 @@ def run_study(study, change: Callable[[Step, dict], object] = lambda step, body:
             envelopes.append(sign(release, signers[step.site]))
             progress.add(Receipt.of(release, envelopes[-1]))
     return envelopes
+
+
+@cache
+def mixed_study():
+    """Four sites with every kind of cell, and text that would like to be markup or a formula."""
+
+    def change(step, body):
+        if step.model is None or step.model.feature_set != "all" or step.kind == "compare":
+            return None
+        cell = step.model.developed_at, step.site
+        if cell == ("east", "south"):
+            for evaluation in body["evaluations"]:
+                evaluation["performance"] = None
+        if step.site == "west":
+            body["feature_use"]["unrecorded_weight"] = 0.4
+        return {("north", "east"): Code.QUERY_FAILED, ("west", "north"): PENDING}.get(cell)
+
+    study = make_study(
+        ["north", "south", "east", "west"],
+        title=HOSTILE,
+        subgroups={"diabetes": COHORT},
+        leave_one_out="uniform",
+        context=True,
+    )
+    names = {"concept_name": lambda concept: f"$x^{concept}$ <b>\x07", "vocabulary": HOSTILE}
+    return tuple(run_study(study, change, predictors=5, **names))
+
+
+def results_of(envelopes):
+    return Results(verify(envelopes))
+
+
+def one_cell(results, **place):
+    cells = results.metrics
+    for column, value in ({"feature_set": "all", "group": "target"} | place).items():
+        cells = cells[cells[column] == value]
+    (cell,) = (cells if "recalibrated" in place else cells[~cells["recalibrated"]]).itertuples()
+    return cell
 
 
 def band(count):

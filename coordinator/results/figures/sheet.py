@@ -25,7 +25,6 @@ MARGIN = 0.15
 SIZE = 8
 SMALL = 7
 LINE = 0.145
-FORMATS = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/pdf"}
 _SAVING: dict[str, dict[str, Any]] = {
     "svg": {"metadata": {"Date": None}},
     "pdf": {"metadata": {"CreationDate": None}},
