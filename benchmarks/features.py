@@ -13,13 +13,15 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 
 from protocol.analyses import Shape
-from protocol.features import NAMED_FEATURES
+from protocol.features import NAMED_FEATURES, FeatureSettings
 from site_agent.cdm.connection import Cdm, open_cdm
 from site_agent.cdm.entries import uploaded
 from site_agent.cdm.features import extract_features, queries
 from site_agent.cdm.source import CdmSource
+from site_agent.covariates import Covariates
 
 SETTINGS = NAMED_FEATURES["heart_failure"]
 REPEATS = 3
@@ -57,7 +59,8 @@ def make_cdm(folder: Path, people: int) -> None:
         draw = f"hash(person_id, hash(n, 1) % {each // 2}, {first}) % 1000000 / 1e6"
         write(
             table,
-            f"""SELECT person_id, CAST({first} + floor({concepts} * pow({draw}, 5)) AS INT) {concept},
+            f"""SELECT person_id,
+                CAST({first} + floor({concepts} * pow({draw}, 5)) AS INT) AS {concept},
                 {INDEX_DATE} + CAST(hash(n, 2) % 1100 AS INT) - 730 AS {start} {extra}
             FROM (SELECT range AS n, range // {each} AS person_id FROM range({people * each}))""",
         )
@@ -66,7 +69,8 @@ def make_cdm(folder: Path, people: int) -> None:
         """SELECT first + range AS concept_id, 'Concept ' || range AS concept_name, domain_id,
             'SNOMED' AS vocabulary_id, 'Ingredient' AS concept_class_id, 'S' AS standard_concept,
             range::TEXT AS concept_code, NULL::TEXT AS invalid_reason
-        FROM range(12000), (VALUES (1000000, 'Condition'), (3000000, 'Drug')) v(first, domain_id)""",
+        FROM range(12000),
+            (VALUES (1000000, 'Condition'), (3000000, 'Drug')) v(first, domain_id)""",
     )
     write(
         "concept_ancestor",
@@ -82,24 +86,25 @@ def make_cdm(folder: Path, people: int) -> None:
     write("concept_relationship", "SELECT 1 concept_id_1, 1 concept_id_2, 'Is a' relationship_id")
 
 
-def fetch_floor(cdm: Cdm, entries) -> int:
+def fetch_floor(cdm: Cdm, entries: pa.Table, settings: FeatureSettings) -> int:
     """One query for each table: row, concept and days before index, in the widest window."""
     fetched = 0
     with uploaded(cdm, entries):
-        for table in TABLES:
-            concept, start, end = queries.COLUMNS[table]
-            analyses = [analysis for analysis in SETTINGS.selected() if analysis.table == table]
+        for table, (concept, start, end) in queries.COLUMNS.items():
+            analyses = [analysis for analysis in settings.selected() if analysis.table == table]
+            if not analyses:
+                continue
             columns = [f"r.{concept}", *(queries.day_of(date) for date in (start, end) if date)]
             if any(analysis.shape is Shape.RANGE_GROUP for analysis in analyses):
                 columns += ["r.value_as_number", "r.range_low", "r.range_high"]
-            widest = queries.in_widest_window(analyses, SETTINGS)
-            source = queries.records(table, SETTINGS.end_days, widest)
+            widest = queries.in_widest_window(analyses, settings)
+            source = queries.records(table, settings.end_days, widest)
             for batch in cdm.batches(f"SELECT e.row_id, {', '.join(columns)} {source}"):
                 fetched += batch.num_rows
     return fetched
 
 
-def check(folder: Path, covariates) -> None:
+def check(folder: Path, covariates: Covariates) -> None:
     """Count two analyses again, each with one plain query."""
     joins = {
         102: """FROM '{0}/condition_occurrence.parquet' JOIN '{0}/person.parquet' USING (person_id),
@@ -120,7 +125,8 @@ def check(folder: Path, covariates) -> None:
 
 def measure(folder: Path) -> str:
     people = duckdb.sql(
-        f"SELECT person_id AS subject_id, index_date AS cohort_start_date FROM '{folder}/person.parquet'"
+        f"""SELECT person_id AS subject_id, index_date AS cohort_start_date
+        FROM '{folder}/person.parquet'"""
     ).to_arrow_table()
     floors, extractions = [], []
     with open_cdm(CdmSource(location=str(folder), threads=1)) as cdm:
@@ -128,7 +134,7 @@ def measure(folder: Path) -> str:
         for _ in range(REPEATS):
             covariates = None
             started = time.process_time()
-            fetched = fetch_floor(cdm, people)
+            fetched = fetch_floor(cdm, people, SETTINGS)
             floors.append(time.process_time() - started)
             covariates = extract_features(cdm, people, SETTINGS)
             extractions.append(time.process_time() - started - floors[-1])

@@ -39,7 +39,7 @@ def prepare_cdm(
     findings = _readiness(cdm, list(definitions), list(feature_settings), OF_EVERY_STUDY)
     _refuse([finding for finding in findings if finding.blocking])
     for finding in findings:
-        log.log(logging.WARNING if finding.level == "warning" else logging.INFO, "%s", finding)
+        log.log(logging.WARNING if finding.level == "warning" else logging.INFO, finding.text)
     return sorted(derived_tables(cdm))
 
 
@@ -83,7 +83,7 @@ def check_cdm(cdm: Cdm, study: StudyDraft | None) -> list[Finding]:
 
 def _refuse(problems: list[Finding]) -> None:
     if problems:
-        listed = "".join(f"\n- {problem}" for problem in problems)
+        listed = "".join(f"\n- {problem.text}" for problem in problems)
         raise StepError(Code.CDM_INVALID, f"The CDM cannot be used as it is:{listed}")
 
 
@@ -109,9 +109,7 @@ def _readiness(
         findings += dict.fromkeys(only_demographics(cdm, feature_settings))
         uses_dcsi = any(a.name == "Dcsi" for s in feature_settings for a in s.selected())
         if uses_dcsi and not any(map(len, concepts_by_point(cdm, "Dcsi"))):
-            message = (
-                "The vocabulary maps no ICD9CM code of the DCSI, so nobody has that score."
-            )
+            message = "The vocabulary maps no ICD9CM code of the DCSI, so nobody has that score."
             findings.append(Finding("warning", message, "Add ICD9CM to your Athena download."))
     return findings
 
@@ -150,9 +148,7 @@ def _metadata(cdm: Cdm) -> Iterator[Finding]:
     else:
         yield Finding("info", f"The vocabulary version is {version}.")
     if (sources := count("@cdm.cdm_source") if cdm.columns("cdm_source") else 0) != 1:
-        message = (
-            f"The table cdm_source has {sources} rows, so a refresh is harder to notice."
-        )
+        message = f"The table cdm_source has {sources} rows, so a refresh is harder to notice."
         yield Finding("warning", message, "Give it exactly one row.")
     if "year_of_birth" in cdm.columns("person"):
         yield Finding("info", f"The CDM has {count('@cdm.person'):,} people.")

@@ -41,8 +41,12 @@ class Finding:
     def blocking(self) -> bool:
         return self.level == "blocking"
 
-    def __str__(self) -> str:
+    @property
+    def text(self) -> str:
         return f"{self.message} {self.remedy}".strip()
+
+    def __str__(self) -> str:
+        return f"{self.level.capitalize()}: {self.text}"
 
 
 def needs_of(
@@ -153,8 +157,8 @@ def _derive(cdm: Cdm, table: str) -> Iterator[Finding]:
         for problem in unreadable(cdm, source, set(columns.split()))
     ]
     if problems:
-        remedy = " ".join(map(str, problems))
-        yield Finding("blocking", f"{start}.", remedy, only_empty=True)
+        remedy = " ".join(problem.text for problem in problems)
+        yield Finding("blocking", f"{start}.", remedy)
     elif not has_rows(cdm, f"@cdm.{era.source}"):
         yield _empty(cdm, table)
     elif not derive_eras(cdm, table):

@@ -1,7 +1,6 @@
 from datetime import timedelta
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 
@@ -18,10 +17,7 @@ from tests.features.references import as_values
 @pytest.fixture(scope="module")
 def cdm(connect, tmp_path_factory):
     """Each example puts its own tables in place of these."""
-    folder = tmp_path_factory.mktemp("tiny")
-    for table in ("person", "concept"):
-        pq.write_table(tiny.as_arrow(table, []), folder / f"{table}.parquet")
-    return connect(folder)
+    return connect(tiny.write(tmp_path_factory.mktemp("tiny"), {"person": [], "concept": []}))
 
 
 def extracted(cdm, entries, feature_settings):

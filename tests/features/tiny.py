@@ -1,8 +1,10 @@
 """Tiny CDMs, whose dates crowd on the edges of the windows."""
 
 from datetime import date, timedelta
+from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 from protocol.analyses import ANALYSES
@@ -131,6 +133,16 @@ def random_tables(rng, edges=EDGES):
     return tables | vocabulary()
 
 
+def full_tables():
+    """One fixed CDM with rows in every table."""
+    rng = Random(1)
+    records = {table: [random_record(rng, table, EDGES) for _ in range(30)] for table in RECORDS}
+    people = [{"person_id": person, "year_of_birth": 1950} for person in PEOPLE]
+    period = {"observation_period_start_date": day(-500), "observation_period_end_date": day(500)}
+    periods = [period | {"person_id": person} for person in PEOPLE]
+    return vocabulary() | records | {"person": people, "observation_period": periods}
+
+
 def random_entries(rng):
     starts = [rng.choice((0, 0, 0, 1, -1, -61)) for _ in range(rng.randint(1, 6))]
     return [entry(rng.choice(PEOPLE), start, start + rng.choice((0, 30))) for start in starts]
@@ -148,6 +160,12 @@ def as_cohort(entries):
 def as_arrow(table, rows):
     schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in TABLES[table].items()})
     return pa.Table.from_pylist(rows, schema)
+
+
+def write(folder, tables):
+    for table, rows in tables.items():
+        pq.write_table(as_arrow(table, rows), folder / f"{table}.parquet")
+    return folder
 
 
 def install(cdm, tables):

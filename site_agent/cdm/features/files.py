@@ -20,7 +20,14 @@ _INDEX = {
     "cohort_start_date": pa.date32(),
     "cohort_end_date": pa.date32(),
 }
-_OUTPUT = pa.schema({"row_id": pa.int64(), "covariate_id": pa.int64(), "value": pa.float64()})
+_OUTPUT = pa.schema(
+    pa.field(name, kind, nullable=False)
+    for name, kind in (
+        ("row_id", pa.int64()),
+        ("covariate_id", pa.int64()),
+        ("value", pa.float64()),
+    )
+)
 _ROWS_AT_ONCE = 10_000
 
 
@@ -40,7 +47,7 @@ def write_features(cdm: Cdm, index: Path, settings: FeatureSettings, out: Path) 
                 part = covariates.values[rows]
                 repeated = np.repeat(row_ids[rows], np.diff(part.indptr))
                 columns = [repeated, covariates.ids[part.indices], part.data.astype(np.float64)]
-                writer.write_table(pa.table(columns, _OUTPUT.names))
+                writer.write_table(pa.table(columns, schema=_OUTPUT))
         partial.replace(out)
     except OSError as error:
         with suppress(OSError):

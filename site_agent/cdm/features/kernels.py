@@ -1,14 +1,28 @@
 """The loops of `matrix.py`, compiled. Positions are unsigned, which spares a test on each use."""
 
+from typing import Any
+
 import numpy as np
-from numba import njit, uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba import boolean, njit, uint64
+from numba.extending import intrinsic
 
 # Links are copied this many at a time: most items have fewer, so the loop is easy to predict.
 STRIDE = 4
 
 Array = np.ndarray
 kernel = njit(cache=True, nogil=True)
+
+
+def _lowest_bit(_context: Any, word: Any) -> tuple[Any, Any]:
+    """The position of a word's lowest set bit, in one instruction."""
+
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], context.get_constant(boolean, False))
+
+    return word(word), build
+
+
+lowest_bit: Any = intrinsic(_lowest_bit)
 
 
 @kernel
@@ -114,11 +128,11 @@ def write_rows(
         for block in range(len(used)):
             words, used[block] = used[block], 0
             while words:
-                word = uint64(64 * block) + trailing_zeros(words)
+                word = uint64(64 * block) + lowest_bit(words)
                 words &= words - one
                 remaining, bits[word] = bits[word], 0
                 while remaining:
-                    indices[size] = uint64(64) * word + trailing_zeros(remaining)
+                    indices[size] = uint64(64) * word + lowest_bit(remaining)
                     remaining &= remaining - one
                     size += one
         indptr[row + 1] = size
