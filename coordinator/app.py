@@ -1,6 +1,8 @@
 """Puts the Flask application together."""
 
-from flask import Flask, Response, request
+import logging
+
+from flask import Flask, Response, g, request
 from flask_limiter import Limiter
 from flask_limiter.util import get_remote_address
 from sqlalchemy import exc, select
@@ -16,9 +18,12 @@ from coordinator.store.intake import Intake
 from coordinator.web import pages
 from protocol import wire
 from protocol.errors import Untrusted
+from protocol.signing import fingerprint
 
 # Only failures count, so that a hundred sites behind one address can all join at once.
 FAILED_ATTEMPTS = "20/minute"
+
+log = logging.getLogger(__name__)
 
 
 def create_app(settings: Settings, database: Database) -> Flask:
@@ -45,13 +50,23 @@ def create_app(settings: Settings, database: Database) -> Flask:
 
     @app.errorhandler(exc.OperationalError)
     def database_is_down(error: exc.OperationalError) -> Response:
-        app.logger.error("The database failed: %s", error.orig)
+        log.error("The database failed: %s", error.orig)
         return _problem(503, "unavailable", "The coordinator's database failed. Try again soon.")
 
+    app.after_request(_log_request)
     app.register_error_handler(Refusal, lambda it: _problem(it.status, it.code, str(it)))
     app.register_error_handler(Untrusted, lambda it: _problem(400, it.check, str(it)))
     app.register_error_handler(HTTPException, _http_problem)
     return app
+
+
+def _log_request(response: Response) -> Response:
+    """Every write and every refusal, but no query: a sign-in link's token is in one."""
+    if request.method != "GET" or response.status_code >= 400:
+        signer = fingerprint(g.key) if "key" in g else "unsigned"
+        asked = f"{request.method} {request.path}"[:200]
+        log.info("%r %s %r %d", request.remote_addr, signer, asked, response.status_code)
+    return response
 
 
 def _problem(status: int, code: str, message: str) -> Response:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from flask import request
+from flask import g, request
 from http_message_signatures import (
     HTTPMessageSignaturesException,
     HTTPMessageVerifier,
@@ -52,7 +52,7 @@ def authenticate(access: Access) -> Caller:
     message = SimpleNamespace(method=request.method, url=url, headers=dict(request.headers))
     try:
         (signed,) = _VERIFIER.verify(message, require_components=SIGNED_COMPONENTS)
-        key = signed.parameters["keyid"]
+        key = g.key = str(signed.parameters["keyid"])
         _check_time(signed.parameters.get("created"))
         caller = _authorise(key, access)
         _VERIFIER.verify_body(message, [signed], request.get_data())
@@ -87,9 +87,9 @@ def _dialled_address() -> str:
     return dialled
 
 
-def _check_time(created: int | None) -> None:
+def _check_time(created: object) -> None:
     now = datetime.now(UTC)
-    if created is None:
+    if not isinstance(created, int):
         raise _unsigned()
     if abs(now.timestamp() - created) > CLOCK_SKEW.total_seconds():
         raise Refusal(

@@ -50,7 +50,7 @@ def serve_document() -> dict[str, Any]:
 def document() -> dict[str, Any]:
     messages = [route.messages.get(part) for route in ROUTES for part in ("body", "return")]
     payloads = [Study, Release, Retry, Enrolment]
-    models = dict.fromkeys([wire.Problem, *filter(None, messages), *payloads])
+    models: dict[Any, None] = dict.fromkeys([wire.Problem, *filter(None, messages), *payloads])
     _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template=_SCHEMAS + "{model}"
     )

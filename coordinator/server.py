@@ -7,11 +7,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 from cheroot import wsgi
 from cheroot.server import HTTPConnection
 from cheroot.ssl.builtin import BuiltinSSLAdapter
+from flask import Flask
 
 from coordinator.app import create_app
 from coordinator.certificates import issue_server_certificate
@@ -44,7 +44,7 @@ def serving(folder: Path, host: str | None = None, port: int | None = None) -> I
     if settings.tls == "none" and not is_loopback(f"http://{host}"):
         raise IpevError("Plain HTTP is served only on loopback. Set up with an https:// address.")
     with closing(Database(folder, settings.database)) as database:
-        server = _Server((host, port), create_app(settings, database), THREADS, "ipev")
+        server = _Server(host, port, create_app(settings, database))
         server.ssl_adapter = _tls(folder, settings)
         try:
             server.prepare()
@@ -129,8 +129,10 @@ class _Server(wsgi.Server):
     max_request_body_size = LARGEST_MESSAGE + 2**20
     keep_alive_conn_limit = 400
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments, request_queue_size=1024, timeout=IDLE_SECONDS)
+    def __init__(self, host: str, port: int, app: Flask) -> None:
+        super().__init__(
+            (host, port), app, THREADS, "ipev", request_queue_size=1024, timeout=IDLE_SECONDS
+        )
         self.expiration_interval = 0.1  # Also the time that it takes to notice a stop.
 
     def error_log(self, msg: str = "", level: int = logging.INFO, traceback: bool = False) -> None:

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from http_message_signatures import MappingKeyResolver, algorithms
 from pydantic import ValidationError
 from requests.adapters import HTTPAdapter
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies
 from requests_http_signature import HTTPSignatureAuth
 
 from protocol import wire
@@ -52,7 +53,7 @@ class Client:
         # Left to itself, requests would let the environment widen the pinned authority.
         session.trust_env = False
         if not is_loopback(self.address):
-            session.proxies = requests.utils.get_environ_proxies(self.address)
+            session.proxies = get_environ_proxies(self.address)
         if self.address.startswith("https:"):
             session.mount("https://", _Verifying(_trust(ca, ca_file)))
         session.headers.update({wire.ADDRESS_HEADER: self.address, "User-Agent": "ipev"})
@@ -177,7 +178,7 @@ def _trust(ca: str | None, ca_file: Path | None) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=ca)
     except (ssl.SSLError, TypeError):
         raise IpevError("The invitation's certificate is not valid. Ask for a new one.") from None
-    public = None if ca else os.environ.get("REQUESTS_CA_BUNDLE") or requests.certs.where()
+    public = None if ca else os.environ.get("REQUESTS_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
     for file in filter(None, (public, ca_file)):
         try:
             context.load_verify_locations(file)

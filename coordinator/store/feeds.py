@@ -53,9 +53,10 @@ def seats() -> Select:
 def heads(database: Database, caller: Caller) -> list[StudyHead]:
     """The idle poll. It reads no document, so it costs the same however many there are."""
     if caller.is_lead:
-        query, head = select(studies).where(studies.c.lead == caller.key), _lead_head
+        query = select(studies).where(studies.c.lead == caller.key)
     else:
-        query, head = seats().where(roster.c.key == caller.key), _site_head
+        query = seats().where(roster.c.key == caller.key)
+    head = _lead_head if caller.is_lead else _site_head
     with database.reading() as connection:
         return [head(row) for row in connection.execute(query.order_by(studies.c.name))]
 

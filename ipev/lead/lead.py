@@ -58,9 +58,15 @@ class Lead:
 
     @classmethod
     def create(cls, folder: Path, invite_code: str, ca_file: Path | None = None) -> Self:
-        if (folder / SETTINGS_FILE).exists():
-            raise IpevError(f"{folder} already holds a study lead. Give another --folder.")
+        """A lead may join their coordinator again, as after its restore, and keeps their key."""
         invitation = joining.LeadInvitation.from_code(invite_code)
+        if (folder / SETTINGS_FILE).exists():
+            own = cls(folder).settings
+            if (own.name, own.address) != (invitation.lead_name, invitation.address):
+                raise IpevError(
+                    f"{folder} already holds {own.name}, a study lead at {own.address}. "
+                    "Give another --folder."
+                )
         # After a lost answer, the invitation is good only for the key that first used it.
         path = folder / KEY_FILE
         key = load_key(path) if path.exists() else create_key(path)

@@ -50,8 +50,9 @@ def body_for(kind):
         "calibration": calibration | {"risk_table": bins},
     }
     counts = {"patients": 10_005, "events": 505}
+    rows = "test" if kind == "develop" else "all"
     evaluated = {
-        "evaluations": [{"group": "target", "rows": "all", "performance": performance} | counts],
+        "evaluations": [{"group": "target", "rows": rows, "performance": performance} | counts],
         "feature_use": {"patients": 10_005, "carriers": {}, "unrecorded_weight": 0},
     }
     model = {"kind": "linear", "features": AGE_SEX, "intercept": -3, "coefficients": {1002: 0.02}}

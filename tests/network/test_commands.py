@@ -112,7 +112,7 @@ def test_results_are_written_finished_or_not(ipev, tmp_path, lead, a, b):
     assert "steps to go: 7" in ipev("study results demo")
     finish(lead, [a, b])
     assert "signatures of 11 documents" in ipev("study results demo --wait")
-    assert (tmp_path / "results/metrics.csv").read_text(encoding="utf-8").count("0.7123") >= 8
+    assert (tmp_path / "results/metrics.csv").read_text(encoding="utf-8").count("0.7123") == 8
 
 
 def test_commands_before_init_say_what_to_run(ipev):

@@ -126,6 +126,12 @@ def test_a_leads_invitation_works_once(tmp_path, folder, address):
         Lead.create(tmp_path / "second", code)
 
 
+def test_a_leads_folder_can_be_enrolled_again_but_not_taken_over(tmp_path, folder, lead):
+    assert Lead.create(tmp_path / "ann", invite_lead(folder, "ann")).key == lead.key
+    with pytest.raises(IpevError, match="already holds ann"):
+        Lead.create(tmp_path / "ann", invite_lead(folder, "bob"))
+
+
 def test_the_coordinator_refuses_expired_and_replaced_invitations(lead, database):
     replaced, latest = (Invitation.from_code(lead.invite("a")) for _ in range(2))
     with refused("invitation_not_valid"):

@@ -41,7 +41,9 @@ def test_answers_conform_to_the_document(address, lead, a, route):
     study = lead.post(draft(["a"]))
     a.work(lead)
     path = wire.API + route.path.replace("<study>", "{study}")
-    operation = schemathesis.openapi.from_dict(document())[path][route.method]
+    schema = schemathesis.openapi.from_dict(document())
+    schema.config.generation.update(with_security_parameters=False)  # The client signs each case.
+    operation = schema[path][route.method]
     modes = list(GenerationMode) if route.messages.keys() - {"caller", "return"} else []
     cases = [operation.as_strategy(generation_mode=mode) for mode in modes]
     statuses = set()

@@ -3,6 +3,7 @@ from sqlalchemy import update
 
 from coordinator.setup import revoke_lead
 from coordinator.store.tables import passes
+from protocol.signing import fingerprint
 from tests.network.browser import follow, hidden_fields, new_browser, signed_in
 from tests.network.builders import draft
 from tests.network.databases import on_both_databases
@@ -56,6 +57,15 @@ def test_a_lead_sees_only_their_own_studies_and_a_session_opens_no_api(
     assert study.id not in browser.get(address).text
     assert browser.get(f"{address}/studies/{study.id}").status_code == 404
     assert signed_in(lead).get(f"{address}/api/v1/studies").status_code == 401
+
+
+def test_writes_and_refusals_are_logged_without_tokens(caplog, lead):
+    caplog.set_level("INFO", "coordinator")
+    link = lead.sign_in_link()
+    follow(new_browser(), link), follow(new_browser(), link)
+    assert f"{fingerprint(lead.key)} 'POST /api/v1/sign-in-links' 200" in caplog.text
+    assert "unsigned 'POST /sign-in' 403" in caplog.text
+    assert link.partition("=")[2] not in caplog.text
 
 
 def test_guessing_links_is_rate_limited(address):
