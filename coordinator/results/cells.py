@@ -18,7 +18,7 @@ COUNTS = ["patients", "events"]
 NUMBERS = [
     *("auroc", "auroc_lower", "auroc_upper", "auprc", "brier", "e_avg"),
     *("calibration_intercept", "calibration_slope", "calibration_slope_se"),
-    *("calibration_in_the_large", "observed_expected", "mean_risk", "e_90"),
+    *("calibration_in_the_large", "observed_expected", "observed_risk", "mean_risk", "e_90"),
     *("auroc_fold_sd", "auprc_fold_sd", "brier_fold_sd", "e_avg_fold_sd"),
     *("log_odds_sd", "model_based_c", "unrecorded_weight"),
     *("held_out_difference", "held_out_difference_lower", "held_out_difference_upper"),
@@ -62,6 +62,7 @@ def cell_table(network: Network) -> pd.DataFrame:
 
     types = dict.fromkeys(NUMBERS, "float64") | dict.fromkeys([*COUNTS, "covariates", "k"], "Int64")
     types |= {"repeat": "int64", "recalibrated": "bool", "internal": "bool", "proposed": "boolean"}
+    types |= dict.fromkeys(["cause", "interval", "held_out_difference_status"], "object")
     table = pd.DataFrame(records, columns=[*METRICS_COLUMNS, *CURVE_TABLES]).astype(types)
     table["optimistic"] = table["rows"] == "train"
     table["unrecorded_flag"] = table["unrecorded_weight"] >= LARGE_UNRECORDED_WEIGHT

@@ -10,25 +10,28 @@ from coordinator.results.measurements import AGE_SEX_COLUMNS, RISK_COLUMNS
 FEWEST_BINS_FOR_A_CURVE = 5
 
 
-def risk_curves(risk_table: NDArray[np.float64]) -> pd.DataFrame:
-    """One row for each bin, riskiest first. Everyone above `threshold` counts as positive."""
+def risk_curves(risk_table: NDArray[np.float64], incidence: float) -> pd.DataFrame:
+    """One row for each bin, riskiest first. Everyone above `threshold` counts as positive.
+
+    Two models' bins add up to slightly different totals, so they share the cell's `incidence`.
+    """
     bins = dict(zip(RISK_COLUMNS, risk_table[np.argsort(-risk_table[:, 0])].T, strict=True))
     events, non_events, threshold = bins["events"], bins["non_events"], bins["lower"]
-    true, false = events.cumsum(), non_events.cumsum()
-    people = true[-1] + false[-1]
+    sensitivity, false_positive_rate = (each.cumsum() / each.sum() for each in (events, non_events))
+    true, false = incidence * sensitivity, (1 - incidence) * false_positive_rate
     # Rounding can bring an edge up to 1, where a false alarm's cost has no bound.
     odds = threshold / np.where(threshold < 1, 1 - threshold, np.nan)
     return pd.DataFrame(
         {
             "threshold": threshold,
-            "people": events + non_events,
+            "rows": events + non_events,
             "predicted": bins["mean_risk"],
             "observed": events / (events + non_events),
-            "sensitivity": true / true[-1],
-            "false_positive_rate": false / false[-1],
+            "sensitivity": sensitivity,
+            "false_positive_rate": false_positive_rate,
             "precision": true / (true + false),
-            "net_benefit": (true - false * odds) / people,
-            "treat_all": (true[-1] - false[-1] * odds) / people,
+            "net_benefit": true - false * odds,
+            "treat_all": incidence - (1 - incidence) * odds,
         }
     )
 

@@ -1,10 +1,12 @@
 """A site's evaluations, flattened into the columns of metrics.csv."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from protocol.evaluations import Calibration, Evaluation
+from protocol.evaluations import Calibration, Evaluation, RiskBin
+from protocol.released_values import significant
 from protocol.releases import Development, Validation
 
 RISK_COLUMNS = ("lower", "upper", "events", "non_events", "mean_risk")
@@ -14,17 +16,17 @@ AGE_SEX_COLUMNS = ("male", "age_from", "age_below", "events", "non_events", "mea
 Measurements = dict[tuple[str, str, bool], dict[str, Any]]
 
 
-def measure(body: Development | Validation) -> Measurements:
+def measure(body: Development | Validation, k: int) -> Measurements:
     cells: Measurements = {}
     for evaluation in body.evaluations:
         shared = {"unrecorded_weight": body.feature_use.unrecorded_weight}
         for recalibrated in (False, True):
-            values = _values(evaluation, recalibrated)
+            values = _values(evaluation, recalibrated, k)
             cells[evaluation.group, evaluation.rows, recalibrated] = shared | values
     return cells
 
 
-def _values(evaluation: Evaluation, recalibrated: bool) -> dict[str, Any]:
+def _values(evaluation: Evaluation, recalibrated: bool, k: int) -> dict[str, Any]:
     values: dict[str, Any] = {"patients": evaluation.patients, "events": evaluation.events}
     performance = evaluation.performance
     if performance is None:
@@ -33,14 +35,30 @@ def _values(evaluation: Evaluation, recalibrated: bool) -> dict[str, Any]:
     if calibration is None:
         return values | {"status": "not_estimable"}
     values |= {"status": "ok", **vars(performance.discrimination), **_calibration(calibration)}
-    if evaluation.patients and evaluation.events and calibration.mean_risk:
-        observed = evaluation.events / evaluation.patients
-        values["observed_expected"] = round(observed / calibration.mean_risk, 3)
+    if observed := _observed_risk(evaluation, performance.calibration.risk_table, k):
+        values["observed_risk"] = significant(observed, 3)
+        if calibration.mean_risk:
+            values["observed_expected"] = round(observed / calibration.mean_risk, 3)
     if performance.fold_sd and not recalibrated:
         values |= {f"{name}_fold_sd": sd for name, sd in performance.fold_sd}
     if performance.case_mix and not recalibrated:
         values |= vars(performance.case_mix)
     return values
+
+
+def _observed_risk(evaluation: Evaluation, bins: Sequence[RiskBin], k: int) -> float | None:
+    """The share of rows with the outcome.
+
+    The totals are banded once, and so are closer than a sum of bins. But they count people, so
+    they serve only where the bins show that people have one row each.
+    """
+    if not (bins and evaluation.patients and evaluation.events):
+        return None
+    events = sum(each.events for each in bins)
+    rows = events + sum(each.non_events for each in bins)
+    if rows > evaluation.patients + k * (len(bins) + 1):
+        return events / rows
+    return min(evaluation.events / evaluation.patients, 0.999)
 
 
 def _calibration(calibration: Calibration) -> dict[str, Any]:

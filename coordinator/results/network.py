@@ -36,7 +36,7 @@ class Network:
         self.progress.add(receipt)
         self.band_widths[release.site] = release.k
         if isinstance(body, Development | Validation):
-            self.measurements[receipt.digest] = measure(body)
+            self.measurements[receipt.digest] = measure(body, release.k)
             self.feature_use[receipt.digest] = body.feature_use
         if not isinstance(body, Validation):
             self.bodies[receipt.digest] = body

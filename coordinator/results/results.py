@@ -124,7 +124,7 @@ class Results:
                 f"There is no risk table for this model at {validated_at!r}. Sites release one "
                 "for the first repeat of each cell whose status is ok."
             )
-        return risk_curves(cell.risk_table)
+        return risk_curves(cell.risk_table, cell.observed_risk)
 
     def model_cells(self, view: View) -> dict[str, Any]:
         """The view's one model at each site, in the order of the roster."""

@@ -11,6 +11,7 @@ from protocol.errors import IpevError
 from protocol.plan import AGE_SEX_SET, ModelKey, recipes
 from protocol.study import IMPORTED, OTHER_SITES, TARGET, Study
 
+NOBODY = "nobody"  # Where no site develops and nothing is imported, a view still needs an origin.
 BASELINE = ("lasso", AGE_SEX_SET)
 
 
@@ -57,6 +58,8 @@ def recipes_of(study: Study, outcome: str) -> list[tuple[str, str]]:
     """Each kind of model for an outcome: the study's own, then existing ones, then the baseline."""
     own = [(learner.name, name) for learner, name in recipes(study)]
     existing = [name for name, each in study.comparators.items() if each.outcome == outcome]
+    if study.comparators and not study.sites_that("develop"):
+        own = []
     return [*own[1:], *((name, IMPORTED) for name in existing), *own[:1]]
 
 
@@ -84,7 +87,7 @@ def choices(study: Study) -> dict[str, list[Any]]:
         "feature_set": list(dict.fromkeys(name for _, name in every)),
         "design": [design.name for design in designs] if recipes(study) else [IMPORTED],
         "repeat": sorted({repeat for _, repeat in study.splits}),
-        "developed_at": list(dict.fromkeys(developers)),
+        "developed_at": list(dict.fromkeys(developers)) or [NOBODY],
         "group": [TARGET, *study.subgroups, *study.validation_targets],
         "rows": ["test", "all"] if study.selects_features else ["all"],
         "recalibrated": [False, True] if study.recalibration else [False],
@@ -107,7 +110,7 @@ def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked
         models = [
             {"model": model, "feature_set": feature_set, "developed_at": origin}
             for model, feature_set in recipes_of(study, outcome)
-            for origin in origins(study, feature_set)
+            for origin in origins(study, feature_set) or [NOBODY]
         ]
         return [each for each in models if all(asked.get(k, v) == v for k, v in each.items())]
 

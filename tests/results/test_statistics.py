@@ -108,11 +108,25 @@ def test_optimism_is_internal_minus_external():
     assert results.view().design == "cv3"
 
 
+@pytest.mark.parametrize(("people", "events", "risk"), [(1005, 25, 0.0249), (505, 25, 0.0297)])
+def test_observed_risk_is_by_rows_where_people_have_several(people, events, risk):
+    def change(step, body):
+        for evaluation in body.get("evaluations", ()):
+            evaluation |= {"patients": people, "events": events}
+            evaluation["performance"]["calibration"]["risk_table"] = [
+                {"lower": low, "upper": high, "events": 15, "non_events": others, "mean_risk": 0.02}
+                for low, high, others in ((0, 0.02, 785), (0.02, 1, 195))
+            ]
+
+    results = results_of(run_study(make_study(["a"]), change))
+    assert set(results.metrics["observed_risk"]) == {risk}
+
+
 def test_curves_equal_those_of_the_rows_that_the_table_describes():
     table = np.array([[0, 0.1, 15, 285, 0.05], [0.1, 0.3, 25, 105, 0.2], [0.3, 1, 35, 45, 0.4]])
     outcome = np.repeat([1, 0] * 3, table[:, 2:4].astype(int).ravel())
     risk = np.repeat(table[:, 4], table[:, 2:4].sum(axis=1).astype(int))
-    points = risk_curves(table)
+    points = risk_curves(table, outcome.mean())
     false_positive_rate, sensitivity, _ = roc_curve(outcome, risk, drop_intermediate=False)
     assert points["false_positive_rate"].tolist() == pytest.approx(false_positive_rate[1:])
     assert points["sensitivity"].tolist() == pytest.approx(sensitivity[1:])

@@ -172,13 +172,13 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
     for row, view in enumerate(rows.values()):
         for line, (group, colour) in enumerate(zip(groups, COLOURS, strict=False)):
             for panel, cell in grid.cells(row, replace(view, group=group)):
-                points = risk_curves(cell.risk_table)
+                points = risk_curves(cell.risk_table, cell.observed_risk)
                 x, y = points["predicted"], points["observed"]
                 highest = max(highest, x.max(), y.max())
                 if line == 0:
                     panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
                 _line(panel, x, y, len(points), color=colour, marker="o", ms=2, linewidth=0.8)
-                _label(panel, f"Brier {cell.brier:.3g}", colour, line)
+                _label(panel, f"Brier {cell.brier:#.3g}", colour, line)
                 if len(groups) == 1:
                     _label(panel, f"Slope {number(cell.calibration_slope, 2)}", colour, 1)
     key = [
@@ -225,7 +225,7 @@ def roc(results: Results, view: View) -> Sheet:
     grid.start("ROC curves", ("1 − specificity", "Sensitivity"), [FROM_BINS, RELEASED], model=True)
     cells, key = _with_baseline(grid)
     for panel, cell, style in cells:
-        points, line = risk_curves(cell.risk_table), int("linestyle" in style)
+        points, line = risk_curves(cell.risk_table, cell.observed_risk), int("linestyle" in style)
         x, y = [0, *points["false_positive_rate"]], [0, *points["sensitivity"]]
         if not panel.lines:
             panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
@@ -240,12 +240,12 @@ def precision_recall(results: Results, view: View) -> Sheet:
     grid.start("Precision-recall curves", axes, [FROM_BINS, RELEASED], model=True)
     (cells, key), highest = _with_baseline(grid), 0.001
     for panel, cell, style in cells:
-        points = risk_curves(cell.risk_table)
+        points = risk_curves(cell.risk_table, cell.observed_risk)
         highest = max(highest, points["precision"].max())
         if not panel.lines:
-            panel.axhline(points["precision"].iloc[-1], color=FAINT, linewidth=0.8, zorder=0)
+            panel.axhline(cell.observed_risk, color=FAINT, linewidth=0.8, zorder=0)
         _line(panel, points["sensitivity"], points["precision"], len(points), **style)
-        _label(panel, f"AUPRC {cell.auprc:.3g}", style["color"], int("linestyle" in style))
+        _label(panel, f"AUPRC {cell.auprc:.3f}", style["color"], int("linestyle" in style))
     key.append(Line2D([], [], color=FAINT, label="Incidence"))
     return grid.finish((0, 1.02), (0, highest * 1.3), key)
 
@@ -255,8 +255,8 @@ def decision(results: Results, view: View) -> Sheet:
     grid.start("Decision curves", ("Risk threshold", "Net benefit"), [FROM_BINS], model=True)
     (cells, key), highest, furthest = _with_baseline(grid), 0.001, 0.001
     for panel, cell, style in cells:
-        points = risk_curves(cell.risk_table)
-        incidence = points["precision"].iloc[-1]
+        points = risk_curves(cell.risk_table, cell.observed_risk)
+        incidence = cell.observed_risk
         highest = max(highest, incidence)
         furthest = max(furthest, points["threshold"].max(), min(incidence * 1.5, 1))
         if not panel.lines:

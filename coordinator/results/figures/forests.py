@@ -16,7 +16,7 @@ from coordinator.results.labels import counted, interval, model_label, origin_la
 from coordinator.results.pooling import Z_95
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES
-from coordinator.results.views import View, of_recipe, pooled_in_view
+from coordinator.results.views import View, of_recipe, pooled_in_view, ranking
 from protocol.plan import ModelKey
 from protocol.study import OTHER_SITES
 
@@ -73,10 +73,16 @@ def by_site(results: Results, view: View) -> Sheet:
 
 def by_model(results: Results, view: View) -> Sheet:
     view = replace(view, recalibrated=False)
-    ranked = sorted(_pooled(results, view).items(), key=lambda item: -item[1][0].pooled)
+    order = ranking(results.cells, results.pooled, view).index
+    places = {index: place for place, index in enumerate(order)}
+    ranked = sorted(
+        _pooled(results, view).items(),
+        key=lambda item: (places.get(item[1][0].Index, len(places)), -item[1][0].pooled),
+    )
     caption = view.describe(results.study)
+    caption += " · the sites' data-driven models first, ranked allowing for how hard each site is"
     if len(ranked) > MOST_LINES:
-        caption += f" · the best {MOST_LINES - 5} and the worst 5 of {len(ranked)} models"
+        caption += f" · the first {MOST_LINES - 5} and the last 5 of {len(ranked)} models"
         ranked = ranked[: MOST_LINES - 5] + ranked[-5:]
     lines = [
         _pooled_line(f"{model_label(key)}, {counted(rows[0].sites, 'site')}", rows)

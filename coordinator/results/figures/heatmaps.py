@@ -71,6 +71,8 @@ def predictors(results: Results, view: View) -> Sheet:
 def _draw(grid: Heatmap) -> Sheet:
     compact = len(grid.sites) > MOST_SITES_AT_FULL_SIZE
     wide, high, size = (0.3, 0.17, 6) if compact else (0.68, 0.3 if grid.of_models else 0.2, SIZE)
+    if not compact and widest(grid.sites) < 0.8:
+        wide = max(wide, widest(grid.sites) + 0.08)
     labels = [row.label for block in grid.blocks for row in block.rows]
     left = widest(labels, size) + (0.32 if grid.of_models else 0.08)
     right = left + wide * len(grid.sites)

@@ -158,7 +158,7 @@ def _development(study: Study) -> Iterator[str]:
         )
         for learner in study.models:
             grid = "; ".join(
-                f"{name} {', '.join(f'{value:g}' for value in values)}"
+                f"{name} {', '.join(str(value).removesuffix('.0') for value in values)}"
                 for name, values in learner.grid.items()
             )
             name = LEARNERS.get(learner.name, learner.name)

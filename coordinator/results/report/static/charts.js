@@ -36,29 +36,29 @@ function chart(title, [xLabel, xLow, xHigh], [yLabel, yLow, yHigh], series) {
     words(0, 0, yLabel, "middle", { transform: `translate(9 ${top + side / 2}) rotate(-90)` }));
 }
 
-function riskPoints(table) {
-  const bins = table.toSorted((a, b) => b[0] - a[0]);
+function riskPoints({ risk_table, observed_risk }) {
+  const bins = risk_table.toSorted((a, b) => b[0] - a[0]);
   const [events, others] = [2, 3].map((column) => bins.reduce((sum, bin) => sum + bin[column], 0));
   let [hits, alarms] = [0, 0];
   return bins.map(([threshold, , cases, controls, predicted]) => {
-    hits += cases;
-    alarms += controls;
+    hits += (observed_risk * cases) / events;
+    alarms += ((1 - observed_risk) * controls) / others;
     const odds = threshold / (1 - threshold);
     return {
       threshold, predicted,
       observed: cases / (cases + controls),
-      sensitivity: hits / events,
-      false_positive_rate: alarms / others,
+      sensitivity: hits / observed_risk,
+      false_positive_rate: alarms / (1 - observed_risk),
       precision: hits / (hits + alarms),
-      net_benefit: (hits - alarms * odds) / (events + others),
-      treat_all: (events - others * odds) / (events + others),
+      net_benefit: hits - alarms * odds,
+      treat_all: observed_risk - (1 - observed_risk) * odds,
     };
   });
 }
 
 function riskCharts(cell, baseline) {
-  const own = riskPoints(cell.risk_table);
-  const plain = baseline?.risk_table ? riskPoints(baseline.risk_table) : [];
+  const own = riskPoints(cell);
+  const plain = baseline?.risk_table ? riskPoints(baseline) : [];
   const series = (points, a, b, colour, more = {}) => ({
     points: points.map((point) => [point[a], point[b]]).filter((pair) => pair.every(Number.isFinite)),
     colour, line: points.length >= settings.fewestBins, ...more,
@@ -69,7 +69,7 @@ function riskCharts(cell, baseline) {
   ];
   const highest = (...fields) => 1.08 * Math.max(0.001, ...[...own, ...plain].flatMap((p) => fields.map((f) => p[f])));
   const diagonal = { points: [[0, 0], [1, 1]], colour: "#ccc" };
-  const [risk, incidence] = [highest("predicted", "observed"), own.at(-1).precision];
+  const [risk, incidence] = [highest("predicted", "observed"), cell.observed_risk];
   return [
     chart("Calibration", ["Predicted risk", 0, risk], ["Observed risk", 0, risk],
       [diagonal, series(own, "predicted", "observed", BLUE, { dots: true })]),
