@@ -1,5 +1,6 @@
 """The packaged studies, run on their simulated sites, resemble the papers' tables."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import ipev
-from ipev.studies import study_folder
+from ipev.simulation.vocabulary import load_vocabulary
+from ipev.studies import study_folder, study_names
 from protocol.atlas import read_definition
 from protocol.study_file import read_study
 from site_agent.cdm.cohorts import build_cohort
@@ -53,6 +55,13 @@ def test_heart_failure_sites_are_the_papers(simulated, site, incidence, age, sd,
     assert (ages.mean(), ages.std()) == pytest.approx((age, sd), abs=0.5)
     assert within_chance(sample.entries["gender_concept_id"].to_numpy() == FEMALE, female)
     assert within_chance(sample.outcome, incidence)
+
+
+@pytest.mark.parametrize("name", study_names())
+def test_the_vocabulary_has_every_concept_that_a_cohort_names(name):
+    texts = [path.read_text("utf-8") for path in study_folder(name).glob("cohorts/*.json")]
+    named = {int(id_) for id_ in re.findall(r'"CONCEPT_ID": (\d+)', "".join(texts))}
+    assert named and named <= load_vocabulary().position.keys()
 
 
 def test_outcomes_follow_the_true_risk(simulated):

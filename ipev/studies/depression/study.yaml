@@ -7,7 +7,7 @@ seed: 21
 
 target: cohorts/treated-depression.json
 outcomes:
-  suicidal-thoughts: cohorts/suicidal-thoughts.json
+  constipation: cohorts/constipation.json
   nausea: cohorts/nausea.json
   insomnia: cohorts/insomnia.json
 
