@@ -1,6 +1,6 @@
 """Tree learners against their libraries: the whole development, and scoring the released model.
 
-python -m benchmarks.trees [ROWS]
+python -m benchmarks.trees [ROWS [LEARNER ...]]
 """
 
 import sys
@@ -90,7 +90,8 @@ def main() -> None:
     train, new = claims(size, size, 0.03)
     x, new_x = map(eligible_only(train), (train, new))
     print(f"{size} rows, {train.outcome.sum()} events, {x.shape[1]} eligible columns")
-    for name, (grid, estimator) in PEERS.items():
+    for name in sys.argv[2:] or PEERS:
+        grid, estimator = PEERS[name]
         developed = train.develop(name, grid)  # Also loads the kernels.
         peer = estimator()
         bare = cpu_seconds(partial(peer.fit, x, train.outcome), 2)

@@ -99,7 +99,7 @@ def tree_model(
     features: FeatureSettings,
     ids: np.ndarray,
     ensemble: Ensemble,
-    calibration: Recalibration | None,
+    calibration: Recalibration,
 ) -> TreeModel:
     """Only what scoring needs: a node's size, impurity and gain stay behind."""
     trees = tuple(

@@ -37,7 +37,7 @@ class Ensemble:
         score = np.full(len(rows), float(self.base))
         if self.trees:
             _add_leaves(
-                values.indptr, values.indices, values.data, rows, *self._flat(values), score
+                values.indptr, values.indices, values.data, rows, score, *self._flat(values)
             )
         if self.scale == "probability":
             return logit(score.clip(SMALLEST_RISK, 1 - SMALLEST_RISK))
@@ -68,12 +68,12 @@ def _add_leaves(
     indices: np.ndarray,
     data: np.ndarray,
     rows: np.ndarray,
+    score: np.ndarray,
     slot_of: np.ndarray,
     roots: np.ndarray,
     slot: np.ndarray,
     number: np.ndarray,
     children: np.ndarray,
-    score: np.ndarray,
 ) -> None:
     """A leaf has slot 0. `number` is a split's threshold, or a leaf's weighted value."""
     dense = np.zeros(len(slot_of) + 1)

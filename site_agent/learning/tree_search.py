@@ -53,7 +53,7 @@ class Sample:
 Grow = Callable[[Sample, list[Settings]], Iterator[Ensemble]]
 
 
-def fit_trees(task: Task, grow: Grow, *, calibrate: bool) -> Fitted:
+def fit_trees(task: Task, grow: Grow) -> Fitted:
     """The best mean AUROC over the folds wins; with no folds, the best on the training rows."""
     split, values = task.split, task.covariates.values
     held_out = [np.flatnonzero(split.fold == fold) for fold in range(split.folds)]
@@ -74,9 +74,7 @@ def fit_trees(task: Task, grow: Grow, *, calibrate: bool) -> Fitted:
     final = grown[0][best]
     if split.design.folds:
         (final,) = _grown(task, grow, split.folds, [points[best]], task.threads)
-    calibration, log_odds = None, scores(best)
-    if calibrate:
-        calibration, log_odds = _calibrated(task, final, judged, log_odds)
+    calibration, log_odds = _calibrated(task, final, judged, scores(best))
     by_row = np.full(len(task.outcome), np.nan)
     for rows, own in zip(held_out, log_odds, strict=False):
         by_row[rows] = own
@@ -94,7 +92,7 @@ def sklearn_nodes(estimator: Any, value: np.ndarray) -> Nodes:
 def _sample(task: Task, fit: int, threads: int) -> Sample:
     columns, rows = np.flatnonzero(task.allowed[fit]), np.flatnonzero(task.split.fitted_rows(fit))
     values, ids = task.covariates.values, task.covariates.ids[columns]
-    ranks = ranked(values[rows][:, columns], ids)
+    ranks = ranked(values[:, columns][rows], ids)
     if ranks.nnz < 2**31:  # scikit-learn's trees take only 32-bit indices.
         ranks.indices, ranks.indptr = (
             index.astype(np.int32, copy=False) for index in (ranks.indices, ranks.indptr)
@@ -137,7 +135,10 @@ def _first(ensemble: Ensemble, count: int) -> Ensemble:
 def _calibrated(
     task: Task, final: Ensemble, judged: list[np.ndarray], scores: list[np.ndarray]
 ) -> tuple[Recalibration, list[np.ndarray]]:
-    """The final model's calibration, and each fold's scores calibrated on the other folds."""
+    """The final model's calibration, and each fold's scores calibrated on the other folds.
+
+    Forests and AdaBoost give no risks as they stand, and XGBoost's drift when it is pruned.
+    """
     used = np.sort(np.concatenate(judged))
     task.gate.require(task.person[used], task.outcome[used], "rows that calibrate the model")
     outcome, weight = task.outcome, task.weight

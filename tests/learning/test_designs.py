@@ -65,7 +65,7 @@ def test_a_parsimonious_model_has_the_strongest_variables_and_is_not_shrunk():
     [
         ("random_forest", {"trees": 30, "depth": 8}),
         ("adaboost", {"trees": 50, "rate": 0.5}),
-        ("xgboost", {"trees": 60, "depth": 2, "positive_weight": 10}),
+        ("xgboost", {"trees": 60, "depth": 2, "positive_weight": 3}),
     ],
 )
 def test_calibration_turns_scores_into_risks(name, grid):

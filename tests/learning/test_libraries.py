@@ -18,6 +18,8 @@ from site_agent.learning.tree_search import Sample
 from tests.learning.cohorts import AGE, FEMALE, simulate
 
 COHORT = simulate(design="none")
+# Newborns at high risk: their rank is a stored zero, which XGBoost must not take as missing.
+COHORT.columns[AGE][np.flatnonzero(COHORT.outcome)[:15]] = 0.2
 COVARIATES = COHORT.covariates
 FLAGS = np.isin(COVARIATES.values.toarray(), (0, 1)).all(axis=0)
 SAMPLE = Sample(
@@ -63,8 +65,10 @@ def test_xgboost_with_absent_entries_as_zeros(early_stop):
 
 def test_a_collapsed_split_is_the_leaf_that_xgboost_would_have_made():
     points = [settings_of("xgboost", trees=1, depth=depth) for depth in (1, 4)]
-    stump, deep = (ensemble.trees for ensemble in xgboost.grow(SAMPLE, points))
-    rows = (SAMPLE.by_column, COHORT.person, COHORT.outcome)
+    adults = simulate().covariates
+    sample = replace(SAMPLE, ranks=ranked(adults.values, adults.ids))
+    stump, deep = (ensemble.trees for ensemble in xgboost.grow(sample, points))
+    rows = (sample.by_column, COHORT.person, COHORT.outcome)
     (collapsed,) = pruned(deep, *rows, Gate(100), forest=False)
     assert len(collapsed.value) == 3
     assert collapsed.value[1:] == pytest.approx(stump[0].value[1:], rel=0.05)

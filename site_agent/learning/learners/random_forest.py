@@ -11,7 +11,7 @@ from site_agent.learning.tree_search import Sample, Settings, fit_trees, sklearn
 
 
 def fit(task: Task) -> Fitted:
-    return fit_trees(task, grow, calibrate=True)
+    return fit_trees(task, grow)
 
 
 def library_fit(sample: Sample, settings: Settings) -> RandomForestClassifier:

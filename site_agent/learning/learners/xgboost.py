@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import xgboost
@@ -10,18 +11,17 @@ from scipy.special import expit
 
 from protocol.models import LEAF
 from site_agent.disclosure.gate import count_people
-from site_agent.disclosure.trees import MEASURED_CUTS
 from site_agent.learning.ensembles import Ensemble, Nodes
 from site_agent.learning.splits import sample_people
 from site_agent.learning.task import Fitted, Task
 from site_agent.learning.tree_search import Sample, Settings, fit_trees
 
-SHIFT = len(MEASURED_CUTS)  # Added to any rank, it gives a number above zero.
+NUDGE = 0.25  # Added to a rank, it never gives zero, which a sparse sum would drop.
 STOPPING_SHARE = 0.1
 
 
 def fit(task: Task) -> Fitted:
-    return fit_trees(task, grow, calibrate=set(task.learner.grid["positive_weight"]) != {1})
+    return fit_trees(task, grow)
 
 
 def library_input(sample: Sample) -> csr_array:
@@ -31,11 +31,12 @@ def library_input(sample: Sample) -> csr_array:
     no harm to a flag, which has only one other value.
     """
     rows, numeric = len(sample.outcome), np.flatnonzero(~sample.flags).astype(np.int32)
-    if not len(numeric):
+    if (np.diff(sample.by_column.indptr)[numeric] == rows).all():
         return sample.ranks
-    starts = np.arange(rows + 1) * len(numeric)
-    shift = np.full(starts[-1], SHIFT, np.float32)
-    return sample.ranks + csr_array((shift, np.tile(numeric, rows), starts), sample.ranks.shape)
+    entries = rows * len(numeric)
+    starts = np.arange(0, entries + 1, len(numeric), np.int32 if entries < 2**31 else np.int64)
+    nudge = np.full(entries, NUDGE, np.float32)
+    return sample.ranks + csr_array((nudge, np.tile(numeric, rows), starts), sample.ranks.shape)
 
 
 def library_fits(sample: Sample, points: list[Settings]) -> Iterator[xgboost.Booster]:
@@ -47,19 +48,19 @@ def library_fits(sample: Sample, points: list[Settings]) -> Iterator[xgboost.Boo
             own, sample.outcome[rows], weight=sample.weight[rows], ref=like, nthread=1
         )
 
-    matrices: dict[bool, list[xgboost.DMatrix]] = {}
-    watched = _stopping_rows(sample) if any(point["early_stop"] for point in points) else None
+    @cache
+    def matrices(may_stop: bool) -> tuple[xgboost.DMatrix, list[tuple[xgboost.DMatrix, str]]]:
+        watched = _stopping_rows(sample) if may_stop else np.zeros_like(sample.outcome)
+        train = matrix(~watched)
+        return train, [(matrix(watched, train), "watched")] if watched.any() else []
+
     for settings in points:
-        stops = bool(settings["early_stop"]) and watched is not None
-        if stops not in matrices:
-            train = matrix(~watched if stops else np.ones(len(sample.outcome), bool))
-            matrices[stops] = [train, matrix(watched, train)] if stops else [train]
-        train, *evaluated = matrices[stops]
+        train, stops = matrices(bool(settings["early_stop"]))
         booster = xgboost.train(
             _parameters(sample, settings),
             train,
             int(settings["trees"]),
-            evals=[(each, "watched") for each in evaluated],
+            evals=stops,
             early_stopping_rounds=int(settings["early_stop"]) if stops else None,
             verbose_eval=False,
         )
@@ -73,11 +74,11 @@ def grow(sample: Sample, points: list[Settings]) -> Iterator[Ensemble]:
         yield Ensemble(trees, np.ones(len(trees)), sample.log_odds, "log_odds")
 
 
-def _stopping_rows(sample: Sample) -> np.ndarray | None:
-    """A tenth of the people, unless that leaves either side with one class only."""
+def _stopping_rows(sample: Sample) -> np.ndarray:
+    """A tenth of the people, or none if that leaves either side with one class only."""
     size = round(STOPPING_SHARE * count_people(sample.person))
     rows = sample_people(sample.person, size, sample.seed + 1)  # The study's sample uses the seed.
-    return rows if np.bincount(2 * rows + sample.outcome, minlength=4).all() else None
+    return rows & np.bincount(2 * rows + sample.outcome, minlength=4).all()
 
 
 def _parameters(sample: Sample, settings: Settings) -> dict[str, object]:
@@ -103,7 +104,7 @@ def _nodes(tree: dict[str, list], flags: np.ndarray, rate: float) -> Nodes:
     absent_is_right = is_flag & (np.array(tree["default_left"]) == 0)
     return Nodes(
         column,
-        np.where(is_flag, 0, np.ceil(condition) - 1 - SHIFT),  # XGBoost tests "below".
+        np.where(is_flag, 0, np.floor(condition) - 1),  # XGBoost tests "below".
         np.where(absent_is_right, right, left),
         np.where(absent_is_right, left, right),
         # A leaf's value stands in place of its condition. An inner node's lacks the rate.
