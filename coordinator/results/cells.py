@@ -40,8 +40,8 @@ def cell_table(network: Network) -> pd.DataFrame:
         if step.state == "done"
     }
     comparisons = {(step.model, step.site): step for step in network.steps("compare")}
-    sizes = {
-        release_of(step): len(body.model.covariate_ids)
+    predictors = {
+        release_of(step): body.model.covariate_ids
         for step, body in network.finished("develop", Development)
     }
     records: list[dict[str, Any]] = []
@@ -50,7 +50,7 @@ def cell_table(network: Network) -> pd.DataFrame:
         shared = step.model._asdict() | {
             "validated_at": step.site,
             "internal": step.kind == "develop",
-            "covariates": _covariates(network, step, sizes),
+            "covariates": _covariates(network, step, predictors),
             "k": network.band_widths.get(step.site),
         }
         if network.study.selects_features and step.design:
@@ -98,16 +98,14 @@ def _cells(network: Network, step: Step) -> Iterator[dict[str, Any]]:
             yield place | measured.get((group, rows, recalibrated), missing)
 
 
-def _covariates(network: Network, step: Step, sizes: dict[str, int]) -> int | None:
+def _covariates(network: Network, step: Step, predictors: dict[str, set[int]]) -> int | None:
     """The number of predictors. An average has as many as its members have between them."""
-    if step.kind == "develop":
-        return sizes.get(release_of(step))
     if step.design is None and step.model:
         return len(network.study.comparators[step.model.model].model.coefficients)
-    if len(step.inputs) == 1:
-        return sizes.get(step.inputs[0].digest)
-    members = [network.bodies[receipt.digest] for receipt in step.inputs]
-    used = [each.model.covariate_ids for each in members if isinstance(each, Development)]
+    digests = (
+        [release_of(step)] if step.kind == "develop" else [each.digest for each in step.inputs]
+    )
+    used = [predictors[digest] for digest in digests if digest in predictors]
     return len(set().union(*used)) if used else None
 
 

@@ -54,11 +54,11 @@ def feature_table(network: Network) -> pd.DataFrame:
     users: dict[Any, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for key, development in network.developments.items():
         # With no proposals to tell splits apart, 840 models would repeat each feature 40 times.
-        split = (key.design, key.repeat) if study.selects_features else (None, None)
+        within = (key.design, key.repeat) if study.selects_features else (None, None)
         if key.feature_set != AGE_SEX_SET:
             used = development.model.covariate_ids
             for feature in filter(None, map(concept_of, used)) if by_concept else used:
-                users[key.outcome, *split][feature].add(key.developed_at)
+                users[key.outcome, *within][feature].add(key.developed_at)
 
     def name(feature: int) -> str:
         if by_concept:

@@ -91,6 +91,11 @@ def number(value: float, decimals: int = 3, signed: bool = False) -> str:
     return f"{rounded:{'+' if signed and rounded else ''},.{decimals}f}".replace("-", "−")
 
 
+def three_figures(value: float) -> str:
+    """As sites release errors and Brier scores."""
+    return "–" if pd.isna(value) else f"{value:#.3g}"
+
+
 def interval(value: float, lower: float, upper: float, decimals: int = 3) -> str:
     if pd.isna(lower):
         return number(value, decimals)

@@ -53,7 +53,9 @@ def pool(estimates: ArrayLike, errors: ArrayLike) -> Pooled:
 def pool_aurocs(aurocs: ArrayLike, errors: ArrayLike) -> Pooled:
     values = np.asarray(aurocs, float)
     result = pool(logit(values), np.asarray(errors, float) / (values * (1 - values)))
-    return Pooled(result.sites, *expit(result[1:6]).tolist(), result.tau2, result.i2_percent)
+    on_logit_scale = ("pooled", "lower", "upper", "prediction_lower", "prediction_upper")
+    plain = {name: expit(getattr(result, name)).item() for name in on_logit_scale}
+    return result._replace(**plain)
 
 
 def _restricted_maximum_likelihood(values: NDArray[Any], variances: NDArray[Any]) -> float:

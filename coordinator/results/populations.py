@@ -85,7 +85,7 @@ def attrition(network: Network) -> pd.DataFrame:
     """What remains after each rule. The cohort's own rules come before any outcome is known."""
     rules = enumerate(network.study.target.rule_names(), start=1)
     names = ["Entry event", *(f"Inclusion rule {number}: {name}" for number, name in rules)]
-    records = []
+    records: list[tuple[object, ...]] = []
     for step, summary in network.finished("describe", Summary):
         for name, people in zip(names, summary.inclusion, strict=False):
             records.append((step.outcome, step.site, "Cohort", name, people, None))

@@ -72,6 +72,13 @@ def origins(study: Study, feature_set: str) -> list[str]:
     return [*developers, OTHER_SITES] if averaged else developers
 
 
+def meets_own_models(study: Study) -> bool:
+    """Whether any model visits a site that has a model of its own to compare it with."""
+    developers = study.sites_that("develop") if recipes(study) else []
+    hosts = set(developers) & set(study.sites_that("validate"))
+    return bool(hosts) and (len(developers) > 1 or bool(study.comparators))
+
+
 def choices(study: Study) -> dict[str, list[Any]]:
     """The values that each field of a view can take, the usual one first."""
     every = [recipe for outcome in study.outcomes for recipe in recipes_of(study, outcome)]
@@ -123,7 +130,7 @@ def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked
     standing = {outcome: (size, events) for outcome, size, events in done.itertuples()}
     outcome = max(outcomes, key=lambda each: standing.get(each, (0, 0)))
     models = candidates(outcome)
-    fields = {name: options[0] for name, options in allowed.items()} | models[0]
+    fields: dict[str, Any] = {name: options[0] for name, options in allowed.items()} | models[0]
     if models[0]["feature_set"] == IMPORTED:
         fields["rows"] = "all"  # An existing model meets nobody's training rows.
     fields |= {"outcome": outcome} | asked

@@ -20,7 +20,7 @@ class Square(NamedTuple):
     look: str
     done: int
     total: int
-    words: str
+    words: list[str]
 
 
 @pages.get("/")
@@ -89,8 +89,8 @@ def _square(steps: list[Step]) -> Square | None:
     empty = Counter(f"{step.code} at {step.cause}" for step in steps if step.code)
     words = [f"{states['ready']:,} for this site to do"] if states["ready"] else []
     words += [f"{states['waiting']:,} waiting for {some_of(awaited)}"] if awaited else []
-    words += [f"{count:,} {why}" for why, count in empty.most_common(3)]
+    words += [f"{count:,} empty: {why}" for why, count in empty.most_common(3)]
     look = next((state for state in ("ready", "waiting") if states[state]), "done")
     if look == "done" and empty:
         look = "failed" if any(step.code and step.code.may_retry for step in steps) else "withheld"
-    return Square(look, states["done"], len(steps), "; ".join(words))
+    return Square(look, states["done"], len(steps), words)

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,13 +34,16 @@ def report(
     group: Choice = None,
     rows: Choice = None,
     metric: Choice = None,
+    recalibrated: Annotated[
+        bool, typer.Option("--recalibrated", rich_help_panel=_FEATURED)
+    ] = False,
 ) -> None:
     """Verify a study's signed releases, and rebuild its tables, figures and report from them."""
     from rich.console import Console
 
     from coordinator.results import read_documents, write_results
 
-    view = {
+    view: dict[str, Any] = {
         "outcome": outcome,
         "model": model,
         "feature_set": feature_set,
@@ -50,6 +53,7 @@ def report(
         "group": group,
         "rows": rows,
         "metric": metric,
+        "recalibrated": recalibrated,
     }
     results = write_results(read_documents(releases), out, lead, **view)
     print_heatmap(results, Console(), **view)

@@ -62,7 +62,7 @@ def test_progress_says_who_waits_for_whom_and_what_failed(running):
     step = b.ready(*running.lead.progress("demo"))[0]
     b.send(running.study, b.release(running.study, step, Code.CDM_UNREACHABLE))
     text = browser.get(running.home).text
-    assert "2 cdm_unreachable at b" in text and "ipev study retry demo" in text
+    assert "2 empty: cdm_unreachable at b" in text and "ipev study retry demo" in text
     assert "<img" not in text
 
 

@@ -38,7 +38,7 @@ def test_the_first_screen_is_computed_from_the_results():
     results = results_of(run_study(make_study(), change))
     best, gain, worst = findings(results, results.view())
     assert best.figure.startswith("south: 0.78")
-    assert "east (LASSO, all features) comes second" in best.answer
+    assert "next is east (LASSO, all features)" in best.answer
     assert gain.figure == "+0.180" and "0.780, against 0.600" in gain.answer
     assert worst.figure == "east" and "0.760 (0.740 to 0.780)" in worst.answer
     assert findings(results, results.view(developed_at="north"))[0].question != best.question

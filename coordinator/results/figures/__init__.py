@@ -8,9 +8,9 @@ import numpy as np
 
 from coordinator.results.features import coefficients, prevalence, proposals
 from coordinator.results.figures import curves, designs, features, forests, heatmaps
-from coordinator.results.figures.sheet import SMALL, VERMILION, Sheet, house_style
+from coordinator.results.figures.sheet import VERMILION, Sheet, house_style
 from coordinator.results.results import Results
-from coordinator.results.views import View, of_recipe, pooled_in_view
+from coordinator.results.views import View, meets_own_models, of_recipe, pooled_in_view
 from protocol.errors import IpevError
 
 
@@ -66,7 +66,7 @@ def available(results: Results, view: View) -> list[str]:
     compared = of_recipe(compared[compared["developed_at"] == view.developed_at], view.recipe)
     linear = results.linear_view(view).key()
     has = {
-        "own": len(study.sites_that("develop")) > 1 and bool(cells),
+        "own": meets_own_models(study),
         "external": any(not cell.internal for cell in cells),
         "pooled": len(pooled_in_view(results.pooled, view)) > 1,
         "curves": any(isinstance(cell.risk_table, np.ndarray) for cell in cells),
@@ -94,6 +94,6 @@ def draw_available(name: str, results: Results, view: View) -> Sheet:
         sheet = FIGURES[name].draw(results, view)
         if results.simulated_sites:
             # A figure travels without its report, so it carries the warning itself.
-            corner = {"ha": "right", "va": "top", "size": SMALL - 1, "color": VERMILION}
-            sheet.text(0.995, 1 - 0.03 / sheet.get_figheight(), "SIMULATED DATA", **corner)
+            top = 1 - 0.03 / sheet.get_figheight()
+            sheet.text(0.995, top, "SIMULATED DATA", ha="right", va="top", size=6, color=VERMILION)
     return sheet

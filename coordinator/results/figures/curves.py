@@ -21,7 +21,13 @@ from coordinator.results.figures.sheet import (
     Sheet,
     widest,
 )
-from coordinator.results.labels import model_label, number, origin_label, recipe_label
+from coordinator.results.labels import (
+    model_label,
+    number,
+    origin_label,
+    recipe_label,
+    three_figures,
+)
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES
 from coordinator.results.views import BASELINE, View, of_recipe, ranking
@@ -31,7 +37,7 @@ MOST_COLUMNS = 6
 MOST_MODELS = 3
 MOST_GROUPS = 5
 SIDE, GAP = 1.2, 0.2
-FROM_BINS = "Drawn from banded counts in up to 20 bins of risk; under five bins show as points."
+FROM_BINS = "Drawn from banded counts in up to 20 bins of risk; fewer than five show as points."
 RELEASED = "Printed values are the sites' own, not areas under these lines."
 
 
@@ -43,6 +49,7 @@ class _Grid:
         self.sites, selection = _columns(results, view)
         self.caption = view.describe(results.study) + selection
         self.panels: dict[tuple[int, str], Axes] = {}
+        self.has_internal = False
 
     def start(self, title: str, axes: tuple[str, str], notes: list[str], model: bool) -> Sheet:
         caption = self.caption
@@ -81,6 +88,7 @@ class _Grid:
             panel, cell = self.panels[row, site], found.get(site)
             if cell is not None and cell.internal:
                 panel.set_facecolor("#f1f1f1")
+                self.has_internal = True
             if cell is not None and isinstance(getattr(cell, table), np.ndarray):
                 drawn.append((panel, cell))
             elif not panel.lines and not panel.texts:
@@ -92,8 +100,15 @@ class _Grid:
     def finish(self, x: tuple[float, float], y: tuple[float, float], key: list[Line2D]) -> Sheet:
         for panel in self.panels.values():
             panel.set(xlim=x, ylim=y)
-        if any(panel.get_facecolor()[0] < 1 for panel in self.panels.values()):
-            shade = {"marker": "s", "ms": 7, "mfc": "#f1f1f1", "mec": GREY, "mew": 0.5, "ls": ""}
+        if self.has_internal:
+            shade: dict[str, Any] = {
+                "marker": "s",
+                "ms": 7,
+                "mfc": "#f1f1f1",
+                "mec": GREY,
+                "mew": 0.5,
+                "ls": "",
+            }
             key = [*key, Line2D([], [], label="Internal validation", **shade)]
         self.sheet.key(self.bottom + 0.47, key)
         return self.sheet
@@ -114,7 +129,7 @@ def _columns(results: Results, view: View) -> tuple[list[str], str]:
 
 def _line(panel: Axes, x: Any, y: Any, bins: int, **style: Any) -> None:
     if bins < FEWEST_BINS_FOR_A_CURVE:
-        style |= {"linestyle": "", "marker": "o"}
+        style |= {"linestyle": "", "marker": "^" if "linestyle" in style else "o"}
     panel.plot(np.asarray(x), np.asarray(y), **style)
 
 
@@ -175,12 +190,14 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
                 points = risk_curves(cell.risk_table, cell.observed_risk)
                 x, y = points["predicted"], points["observed"]
                 highest = max(highest, x.max(), y.max())
+                # The words go in the corner that the curve leaves empty.
+                low = len(groups) == 1 and cell.observed_expected > 1.15
                 if line == 0:
                     panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
                 _line(panel, x, y, len(points), color=colour, marker="o", ms=2, linewidth=0.8)
-                _label(panel, f"Brier {cell.brier:#.3g}", colour, line)
+                _label(panel, f"Brier {three_figures(cell.brier)}", colour, line, low)
                 if len(groups) == 1:
-                    _label(panel, f"Slope {number(cell.calibration_slope, 2)}", colour, 1)
+                    _label(panel, f"Slope {number(cell.calibration_slope, 2)}", colour, 1, low)
     key = [
         Line2D([], [], color=c, marker="o", label=g) for g, c in zip(groups, COLOURS, strict=False)
     ]
@@ -211,7 +228,7 @@ def age_and_sex(results: Results, view: View) -> Sheet:
 def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]], list[Line2D]]:
     """Each cell of the chosen model and of its site's baseline, with its style; and their key."""
     view = grid.view
-    series = [(view, {"color": BLUE})]
+    series: list[tuple[View, dict[str, Any]]] = [(view, {"color": BLUE})]
     if view.recipe != BASELINE and view.feature_set != IMPORTED:
         baseline = replace(view, model=BASELINE[0], feature_set=BASELINE[1])
         series.append((baseline, {"color": VERMILION, "linestyle": "--"}))

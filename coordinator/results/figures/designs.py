@@ -1,6 +1,7 @@
 """The comparison of validation designs: estimates by outcome, and their optimism."""
 
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from coordinator.results.figures.sheet import (
     BLUE,
     COLOURS,
     FAINT,
+    GREEN,
     GREY,
     INK,
     SMALL,
@@ -28,8 +30,11 @@ from protocol.designs import Design
 from protocol.study import TARGET
 
 MOST_SITES_APART = 3
-EXTERNAL_STYLES = ({"marker": "x", "color": INK}, {"marker": "v", "color": "#9a9a9a"})
-EXTERNAL_STYLES += ({"marker": "+", "color": "#009e73"},)  # type: ignore[assignment]
+EXTERNAL_STYLES: list[dict[str, Any]] = [
+    {"marker": "x", "color": INK},
+    {"marker": "v", "color": "#9a9a9a"},
+    {"marker": "+", "color": GREEN},
+]
 
 
 def _designs(results: Results) -> list[Design]:
@@ -64,7 +69,11 @@ def estimates(results: Results, view: View, metric: str) -> Sheet:
     left, high, gap = 0.6, 1.15, 0.12
     width = max(5.2, len(outcomes) * max(0.3, 0.09 * repeats))
     bottom, below = len(folds) * (high + gap) - gap, widest(labels, SMALL) * 0.72 + 0.2
-    left = max(left, widest(labels[:1], SMALL) * 0.72 - width / len(outcomes) / 2)
+    slant: dict[str, Any] = {"rotation": 45, "rotation_mode": "anchor", "ha": "right"}
+    if widest(labels, SMALL) < width / len(outcomes) - 0.05:
+        slant, below = {"ha": "center"}, 0.25
+    else:
+        left = max(left, widest(labels[:1], SMALL) * 0.72 - width / len(outcomes) / 2)
     note = "Outcomes are ordered by their events at the developing site. Each dot is one repeat."
     if metric == "auroc":
         note += " Bars: 95% CI on a test set; mean ± 1.96 SD over the folds in cross-validation."
@@ -102,9 +111,9 @@ def estimates(results: Results, view: View, metric: str) -> Sheet:
             left + width + 0.14, y + high / 2, label, rotation=270, weight="bold", **upright
         )
     sheet.write(left - 0.53, bottom / 2, METRICS[metric].label, rotation=90, **upright)
-    slant = {"rotation": 45, "rotation_mode": "anchor", "ha": "right", "size": SMALL}
     for column, label in enumerate(labels):
-        sheet.write(left + width * (column + 0.5) / len(outcomes), bottom + 0.08, label, **slant)
+        middle = left + width * (column + 0.5) / len(outcomes)
+        sheet.write(middle, bottom + 0.1, label, size=SMALL, **slant)
     key = [
         Line2D([], [], color=BLUE, marker="o", ls="", label="Internal, no test set"),
         Line2D([], [], color=VERMILION, marker="o", ls="", label="Internal, test set"),

@@ -16,9 +16,8 @@ from coordinator.results.labels import counted, interval, model_label, origin_la
 from coordinator.results.pooling import Z_95
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES
-from coordinator.results.views import View, of_recipe, pooled_in_view, ranking
+from coordinator.results.views import View, of_recipe, origins, pooled_in_view, ranking
 from protocol.plan import ModelKey
-from protocol.study import OTHER_SITES
 
 MOST_LINES = 45
 ROW = 0.165
@@ -30,7 +29,7 @@ COLUMNS = {
 }
 METHOD = (
     "External results are pooled by random effects (REML, Hartung-Knapp; AUROC on the logit "
-    "scale). A prediction interval needs three of them. Intervals are cut at the axis."
+    "scale). A prediction interval needs three of them. Very wide intervals are cut at the edge."
 )
 
 
@@ -52,11 +51,12 @@ def by_site(results: Results, view: View) -> Sheet:
     """The chosen model, then as many others of its kind as fit on a page, best first."""
     view = replace(view, recalibrated=False)
     pooled = _pooled(results, view)
-    ranked = of_recipe(pooled_in_view(results.pooled, view), view.recipe)
-    best_first = ranked.sort_values("pooled", ascending=False)["developed_at"]
-    others = sorted(best_first, key=lambda origin: origin == OTHER_SITES)
+    best_first = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)[
+        "developed_at"
+    ]
+    others = [each for each in origins(results.study, view.feature_set) if view.key(each) in pooled]
     lines: list[Line] = []
-    for origin in dict.fromkeys([view.developed_at, *others]):
+    for origin in dict.fromkeys([view.developed_at, *best_first, *others]):
         cells = results.model_cells(replace(view, developed_at=origin)).values()
         if lines and len(lines) + len(cells) + 3 > MOST_LINES:
             break
@@ -80,7 +80,7 @@ def by_model(results: Results, view: View) -> Sheet:
         key=lambda item: (places.get(item[1][0].Index, len(places)), -item[1][0].pooled),
     )
     caption = view.describe(results.study)
-    caption += " · the sites' data-driven models first, ranked allowing for how hard each site is"
+    caption += " · data-driven models first, by AUROC adjusted for site"
     if len(ranked) > MOST_LINES:
         caption += f" · the first {MOST_LINES - 5} and the last 5 of {len(ranked)} models"
         ranked = ranked[: MOST_LINES - 5] + ranked[-5:]

@@ -80,7 +80,7 @@ def widest(texts: Iterable[str], size: float = SIZE, bold: bool = False) -> floa
     return max(widths, default=0) / 72
 
 
-def _tick_label(value: float, _: int) -> str:
+def _tick_label(value: float, _: float) -> str:
     return f"{round(value, 9) + 0.0:g}".replace("-", "−")
 
 
@@ -91,12 +91,13 @@ class Sheet(Figure):
         self, width: float, height: float, title: str, caption: str, notes: Sequence[str] = ()
     ) -> None:
         width = max(width, 5.4, widest([title], 10, bold=True))
-        per_line = int(width * 17.5)
+        per_line = int(width * 18.7)
         heading = textwrap.wrap(caption, per_line)
         footing = [line for note in notes for line in textwrap.wrap(note, per_line)]
         top = MARGIN + 0.3 + LINE * len(heading)
         bottom = MARGIN + LINE * len(footing) + (0.08 if footing else 0)
-        super().__init__(figsize=(width + 2 * MARGIN, top + height + bottom), layout="none")
+        super().__init__(figsize=(width + 2 * MARGIN, top + height + bottom))
+        self.set_layout_engine("none")
         self.width = width
         flipped = Affine2D().scale(1, -1).translate(MARGIN, height + bottom)
         self.inches = flipped + self.dpi_scale_trans
@@ -107,8 +108,8 @@ class Sheet(Figure):
             self.write(0, height + 0.14 + LINE * row, line, size=SMALL, color=GREY)
 
     def write(self, x: float, y: float, text: str, **style: Any) -> None:
-        style = {"va": "center_baseline", "parse_math": False} | style
-        self.text(x, y, printable(text), transform=self.inches, **style)
+        style.setdefault("va", "center_baseline")
+        self.text(x, y, printable(text), transform=self.inches, parse_math=False, **style)
 
     def panel(self, x: float, y: float, width: float, height: float) -> Axes:
         corners = [(x, y + height), (x + width, y)]

@@ -38,7 +38,7 @@ SECTIONS: dict[str, tuple[str, list[Part]]] = {
     ),
     "comparisons": ("Comparisons", [tables.table2, tables.paired_tests, tables.by_group]),
     "calibration": (
-        "Calibration and net benefit",
+        "Calibration",
         [
             *("calibration", "calibration-recalibrated", tables.recalibration),
             *("calibration-subgroups", "calibration-age-sex", "decision"),
@@ -166,7 +166,7 @@ def self_contained(
     results: Results, view: View, svgs: Mapping[str, bytes], models: Mapping[str, str]
 ) -> str:
     """report.html. Model files ride along while there is room, the featured outcome's first."""
-    pictures = {
+    pictures: dict[str, tuple[str, Mapping[str, str]]] = {
         name: ("data:image/svg+xml;base64," + base64.b64encode(svg).decode(), {})
         for name, svg in svgs.items()
     }

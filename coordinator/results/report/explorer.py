@@ -25,7 +25,7 @@ from coordinator.results.labels import (
 )
 from coordinator.results.results import Results
 from coordinator.results.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
-from coordinator.results.views import View, choices, in_split, origins, recipes_of
+from coordinator.results.views import View, choices, in_split, meets_own_models, origins, recipes_of
 from protocol.models import LinearModel
 
 MOST_CELLS_WITH_CURVES = 12_000
@@ -50,7 +50,7 @@ def explorer_data(results: Results, view: View, model_files: list[str]) -> dict[
     allowed = choices(study)
     settings = {
         "view": asdict(view),
-        "choices": allowed,
+        "choices": allowed | {"difference": [False, True] if meets_own_models(study) else [False]},
         "sites": list(study.sites),
         "recipes": recipes,
         "origins": {name: origins(study, name) for name in allowed["feature_set"]},

@@ -83,15 +83,23 @@ def _best(results: Results, view: View, pooled: Any) -> Finding:
     if pooled.sites >= 3:
         limits = f"{pooled.prediction_lower:.3f} to {pooled.prediction_upper:.3f}"
         text += f" At a new site, expect {limits} (95% prediction interval)."
-    if rival := next((row for row in ranked if row.Index != pooled.Index), None):
-        text += f" Allowing for how hard each site is, {_name(rival)} comes"
-        text += " second." if is_best else " first."
-        other = {name: getattr(rival, name) for name in ("model", "feature_set", "developed_at")}
-        gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
-        if gaps:
-            text += f" At {counted(len(gaps), 'site')} that both visited, the difference is"
-            text += f" {_difference(gaps)}."
+    own = next((row for row in ranked if row.Index == pooled.Index), None)
+    rival = next((row for row in ranked if row.Index != pooled.Index), None)
+    if own and rival:
+        text += (
+            f" Adjusted for how hard its sites are, it scores {own.adjusted:.3f}; "
+            f"{'next' if is_best else 'first'} is {_name(rival)}, with {rival.adjusted:.3f}."
+        )
+        text += _against(results, view, rival)
     return Finding(question, f"{origin_label(view.developed_at)}: {pooled.pooled:.3f}", text)
+
+
+def _against(results: Results, view: View, rival: Any) -> str:
+    other = {name: getattr(rival, name) for name in ("model", "feature_set", "developed_at")}
+    gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
+    if len(gaps) < 2:
+        return ""
+    return f" At the {len(gaps)} sites that both visited, the lead is {_difference(gaps)}."
 
 
 def _gaps(first: dict[str, Any], second: dict[str, Any]) -> dict[str, float]:
@@ -162,7 +170,11 @@ def further_findings(results: Results, view: View) -> list[str]:
 
     if view.feature_set != PARSIMONIOUS_SET:
         ranked = ranking(results.cells, results.pooled, view)
-        says("The best small model, {},", ranked[ranked["feature_set"] == PARSIMONIOUS_SET].head(1))
+        for small in ranked[ranked["feature_set"] == PARSIMONIOUS_SET].head(1).itertuples():
+            lines.append(
+                f"The best small model, {_name(small)}, scores {small.adjusted:.3f} after the same "
+                "adjustment for its sites."
+            )
     averages = of_recipe(pooled[pooled["developed_at"] == OTHER_SITES], view.recipe)
     says("Leaving each site out in turn, the average of the other sites' models", averages)
     whole = pooled_in_view(results.pooled, replace(view, rows="all"))

@@ -19,6 +19,7 @@ from coordinator.results.labels import (
     number,
     origin_label,
     recipe_label,
+    three_figures,
 )
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES, explain
@@ -102,7 +103,7 @@ def featured(results: Results, view: View) -> Table:
             _auroc(cell),
             number(cell.auprc),
             *(number(each, 2) for each in (cell.calibration_slope, cell.observed_expected)),
-            number(cell.e_avg, 4),
+            three_figures(cell.e_avg),
         ]
         for site, cell in cells.items()
     ]
@@ -142,10 +143,13 @@ def recalibration(results: Results, view: View) -> Table:
     for site, new in after.items():
         old = before[site]
         line = [number(each, 2) for each in (old.calibration_intercept, old.calibration_slope)]
-        changes = [number(x, 4) for x in (old.brier, new.brier, old.e_avg, new.e_avg)]
+        changes = map(three_figures, (old.brier, new.brier, old.e_avg, new.e_avg))
         rows += [[site, *line, *changes]] if pd.notna(old.brier) else []
     header = ["Site", "Intercept", "Slope", "Brier before", "Brier after", "E before", "E after"]
-    note = "New log odds = intercept + slope × log odds. Results after are cross-fitted."
+    note = (
+        f"On {ROWS[view.rows]}. New log odds = intercept + slope × log odds; E is the E-statistic. "
+        "Results after are cross-fitted."
+    )
     return Table(f"Recalibration of {model_label(view.key())}", header, rows, note)
 
 

@@ -8,7 +8,6 @@ const MOST_SITES_AT_FULL_SIZE = 12;
 const LETTERS = { ok: "0", withheld: "W", failed: "F", pending: "P", none: "–" };
 
 const view = { ...settings.view, difference: false };
-settings.choices.difference = [false, true];
 settings.labels.difference = { false: "values", true: "minus the site's own model" };
 
 function options(field) {
@@ -16,6 +15,7 @@ function options(field) {
   if (field === "outcome") return settings.choices.outcome.filter((name) => settings.recipes[name].length);
   if (field === "model") return [...new Set(recipes.map((recipe) => recipe.model))];
   if (field === "feature_set") return recipes.filter((r) => r.model === view.model).map((r) => r.feature_set);
+  if (field === "rows" && view.feature_set === "imported") return ["all"];
   return settings.choices[field];
 }
 

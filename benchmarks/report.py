@@ -1,0 +1,87 @@
+"""Writing a results folder, against the floor of only verifying and parsing its documents.
+
+Run from the checkout: the signed releases come from the tests' builder, with invented numbers.
+`--large` adds a study of 100,000 releases, which takes minutes.
+"""
+
+import csv
+import json
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from coordinator.results import read_documents, write_results
+from protocol.progress import open_release, open_study
+from tests.results.builder import COHORT, make_study, run_study
+
+VALIDATES = ("validate",)
+FIFTY = [f"hospital-{number:02}" for number in range(50)]
+STUDIES: dict[str, dict[str, Any]] = {
+    "5 sites": {
+        "sites": FIFTY[:5],
+        "parsimonious": 10,
+        "leave_one_out": "uniform",
+        "context": True,
+    },
+    "50 sites": {"sites": FIFTY},
+    "840 models": {
+        "sites": {"a": ("develop", "validate"), "b": VALIDATES, "c": VALIDATES},
+        "outcomes": {f"outcome-{number}": COHORT for number in range(21)},
+        "compare_designs": {"repeats": 5},
+    },
+}
+LARGE = {"sites": FIFTY, "outcomes": {"stroke": COHORT, "bleeding": COHORT}, "repeats": 10}
+
+
+def build(settings: dict[str, Any], documents: Path) -> None:
+    envelopes = run_study(make_study(**settings), predictors=200)
+    with documents.open("w", encoding="utf-8") as file:
+        file.writelines(each.model_dump_json() + "\n" for each in envelopes)
+
+
+def measure(name: str, documents: Path, out: Path) -> str:
+    first, *releases = envelopes = read_documents(documents)
+    started = time.process_time()
+    study = open_study(first, first.signer)
+    for envelope in releases:
+        open_release(envelope, study)
+    floor = time.process_time() - started
+    write_results(envelopes, out)
+    seconds = time.process_time() - started - floor
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+
+    released = [
+        evaluation["performance"]["discrimination"]["auroc"]
+        for envelope in releases
+        for evaluation in json.loads(envelope.payload)["body"].get("evaluations", ())
+    ]
+    with (out / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file)
+        written = [float(row["auroc"]) for row in rows if row["recalibrated"] == "false"]
+    if sorted(written) != sorted(released):
+        raise SystemExit(f"{name}: metrics.csv does not hold the released AUROCs")
+    size = (out / "report.html").stat().st_size / 1e6
+    return (
+        f"{name:>12} {len(releases):>9,} {floor:>8.2f} {seconds:>8.1f} {seconds / floor:>6.1f}"
+        f" {peak:>9,.0f} {size:>10.1f}"
+    )
+
+
+def main() -> None:
+    print("       study  releases  floor s  write s  ratio  peak MiB  report MB   (CPU seconds)")
+    for name, settings in (STUDIES | ({"large": LARGE} if "--large" in sys.argv else {})).items():
+        # Each part runs in a new process, so that the peak memory is that of the writing alone.
+        fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+        with TemporaryDirectory() as folder, fresh:
+            documents, out = Path(folder, "documents.jsonl"), Path(folder, "out")
+            fresh.submit(build, settings, documents).result()
+            print(fresh.submit(measure, name, documents, out).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
