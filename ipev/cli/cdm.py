@@ -21,6 +21,12 @@ Out = Annotated[Path, typer.Option(help="The Parquet file to write. It holds pat
 def check(
     cdm: CdmArgument,
     study: Annotated[Path | None, typer.Option(help="Also check what this study needs.")] = None,
+    self_test: Annotated[
+        bool,
+        typer.Option(
+            "--self-test", help="Also compare this engine with DuckDB, on a tiny simulated CDM."
+        ),
+    ] = False,
     *,
     connection: Connection,
 ) -> None:
@@ -32,6 +38,10 @@ def check(
     draft = read_study(study) if study else None
     with open_cdm(cdm_source(cdm, connection)) as opened:
         findings = check_cdm(opened, draft)
+        if self_test:
+            from ipev.self_test import run_self_test
+
+            findings += run_self_test(opened)
     for finding in findings:
         typer.echo(str(finding))
     if blocking := sum(finding.blocking for finding in findings):

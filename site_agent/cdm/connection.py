@@ -189,12 +189,12 @@ class Cdm:
     def _turn(self) -> Iterator[None]:
         """Around each use of the engine, which can do one thing at a time."""
         if self._result is not None:
-            with suppress(self.engine.driver_error):
+            with suppress(*self.engine.driver_errors):
                 self._result.close()
             self._result = None
         try:
             yield
-        except self.engine.driver_error as error:
+        except self.engine.driver_errors as error:
             # Not chained: the driver's own text may quote a patient's row.
             raise self.engine.explain(error) from None
 

@@ -18,6 +18,7 @@ _URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE 
 _QUERY = re.compile(r"\?(?=\w+=)")
 _CREDENTIALS = re.compile(r"([^:/]*):(.*)@(.*)", re.DOTALL)
 _HOST_AND_BAD_PORT = re.compile(r"[^\[@/:]*:(?!\d+([/,]|$))")
+_SECRET = re.compile(r"(password|pwd|token|private_?key)\s*$|secret|account\.key", re.IGNORECASE)
 _URL_SETTINGS = {
     "cdm_schema": "cdm_schema",
     "schema": "cdm_schema",
@@ -123,6 +124,9 @@ def _split_url(scheme: str, rest: str) -> dict[str, str]:
     """Our own settings and the password, apart from the URL that the driver gets."""
     settings = {}
     address, *query = _QUERY.split(rest, maxsplit=1)
+    # Spark Connect and JDBC put parameters after semicolons.
+    for key in re.findall(r";\s*([\w. -]+)=", rest):
+        _refuse_secret(key)
     if credentials := _CREDENTIALS.fullmatch(address):
         settings["password"] = unquote(credentials[2])
         address = f"{credentials[1]}@{credentials[3]}"
@@ -136,9 +140,16 @@ def _split_url(scheme: str, rest: str) -> dict[str, str]:
         key, _, value = parameter.partition("=")
         if setting := _URL_SETTINGS.get(key.lower()):
             settings[setting] = unquote(value)
-        elif re.search("(password|pwd|secret|token)$", key, re.IGNORECASE):
-            raise IpevError(f"The CDM's URL would store the secret {key}. Take it out of the URL.")
         else:
+            _refuse_secret(key)
             for_driver.append(parameter)
     kept = "?" + "&".join(for_driver) if for_driver else ""
     return settings | {"location": f"{scheme}://{address}{kept}"}
+
+
+def _refuse_secret(key: str) -> None:
+    if _SECRET.search(key):
+        raise IpevError(
+            f"The CDM's URL would store the secret {key}. Take it out of the URL, and give it in "
+            f"{PASSWORD_VARIABLE} or the driver's own settings."
+        )

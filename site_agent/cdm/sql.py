@@ -25,6 +25,9 @@ _AMENDMENTS = {
     # Its mask of rules is a floating-point sum, which goes wrong beyond 53 rules.
     r"SUM\(coalesce\(POWER\(cast\(2 as bigint\), (I\.inclusion_rule_id)\), 0\)\)": r"COUNT(\1)",
     r"POWER\(cast\(2 as bigint\),(\d+)\)-1": r"\1",
+    # On Spark this would become a view, after dropping any view of the same name.
+    r"with ctePersons\(person_id\) as \([^)]*\)": "",
+    r"JOIN ctePersons p": "JOIN (select distinct person_id from #included_events) p",
     # Not every engine can truncate, and dropping is enough.
     r"TRUNCATE TABLE #\w+;": "",
     r"@cdm_database_schema\.": "@cdm.",

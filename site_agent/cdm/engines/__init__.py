@@ -13,8 +13,19 @@ from site_agent.cdm.source import CdmSource
 
 BATCH_ROWS = 1_000_000
 
-# URL scheme: the module here, which is also the name of the extra that installs its driver.
-SERVERS = {"postgresql": "postgresql", "postgres": "postgresql"}
+# URL scheme: the module here. Its name's first word is the extra that installs its driver.
+SERVERS = {
+    "postgresql": "postgresql",
+    "postgres": "postgresql",
+    "spark": "spark",
+    "sc": "spark_connect",
+    "sqlserver": "sqlserver",
+    "mssql": "sqlserver",
+    "redshift": "redshift",
+    "snowflake": "snowflake",
+    "bigquery": "bigquery",
+    "databricks": "databricks",
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Engine(ABC):
     dialect: str
     """SqlRender's name for the engine."""
     remote: bool = True
-    driver_error: type[Exception]
+    driver_errors: tuple[type[Exception], ...]
 
     @abstractmethod
     def run(self, statement: str) -> None: ...
@@ -71,9 +82,10 @@ def connect(source: CdmSource) -> AbstractContextManager[Engine]:
     try:
         module = import_module(f"{__name__}.{name}")
     except ImportError as error:
+        extra = name.partition("_")[0]
         raise StepError(
             Code.CDM_UNREACHABLE,
-            f"The driver {error.name or name} is not installed. Run: pip install 'ipev[{name}]'",
+            f"The driver {error.name or name} is not installed. Run: pip install 'ipev[{extra}]'",
         ) from None
     return module.connect(source)
 

@@ -1,31 +1,26 @@
 """DuckDB inside this process, over CSV or Parquet files or a DuckDB file."""
 
 import re
-import shutil
-import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
-from filelock import FileLock
 
 from protocol.errors import Code, StepError
 from site_agent.cdm.engines import BATCH_ROWS, Engine, Table
+from site_agent.cdm.engines.private_folder import private_folder
 from site_agent.cdm.files.places import open_place
 from site_agent.cdm.files.values import load_table
 from site_agent.cdm.source import CdmSource
 from site_agent.cdm.tables import TABLES, VOCABULARY_TABLES
 
-_PREFIX, _LOCK = "ipev-cdm-", "in-use"
-
 
 class Embedded(Engine):
     dialect = "duckdb"
     remote = False
-    driver_error = duckdb.Error
+    driver_errors = (duckdb.Error,)
 
     def __init__(self, database: duckdb.DuckDBPyConnection, source: CdmSource, work: Path) -> None:
         self.database = database
@@ -88,9 +83,7 @@ class Embedded(Engine):
 @contextmanager
 def connect(source: CdmSource) -> Iterator[Engine]:
     with ExitStack() as stack:
-        work = Path(stack.enter_context(_private_folder(source.scratch_folder)))
-        stack.enter_context(FileLock(work / _LOCK))
-        _remove_abandoned(work.parent)
+        work = stack.enter_context(private_folder(source.scratch_folder))
         settings: dict[str, str | bool | int | float | list[str]] = {
             "temp_directory": str(work / "spill"),
             "autoinstall_known_extensions": False,
@@ -103,28 +96,3 @@ def connect(source: CdmSource) -> Iterator[Engine]:
         # The day of a timestamp with a zone must not depend on the machine that reads it.
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         yield Embedded(database, source, work)
-
-
-def _remove_abandoned(parent: Path) -> None:
-    """A process that was killed leaves its folder, with patient rows, and lets go of its lock."""
-    for lock in parent.glob(f"{_PREFIX}*/{_LOCK}"):
-        with suppress(OSError):  # It is in use, or another user's.
-            # A new lock file may be just about to be locked.
-            if time.time() - lock.stat().st_mtime > 60 and not lock.parent.is_symlink():
-                with FileLock(lock, timeout=0):
-                    pass
-                shutil.rmtree(lock.parent)
-
-
-def _private_folder(parent: Path | None) -> TemporaryDirectory[str]:
-    try:
-        if parent:
-            parent = parent.expanduser()
-            parent.mkdir(parents=True, exist_ok=True)
-        return TemporaryDirectory(prefix=_PREFIX, dir=parent)
-    except OSError as error:
-        raise StepError(
-            Code.CDM_UNREACHABLE,
-            f"No scratch files can be written in {parent or 'the temporary folder'}: "
-            f"{error.strerror}. Name another place with --scratch-folder.",
-        ) from None

@@ -53,7 +53,7 @@ _LEFT_BEHIND = """
 
 class PostgreSql(Engine):
     dialect = "postgresql"
-    driver_error = psycopg.Error
+    driver_errors = (psycopg.Error,)
 
     def __init__(self, connection: psycopg.Connection, source: CdmSource) -> None:
         self.connection = connection

@@ -1,0 +1,132 @@
+"""Whether an engine gives DuckDB's answers, on a tiny simulated CDM in its scratch space."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ipev.simulation import simulate
+from protocol.analyses import ANALYSES
+from protocol.atlas import CohortDefinition, read_definition
+from protocol.errors import Code, StepError
+from protocol.features import FeatureSettings
+from protocol.study_file import read_study
+from site_agent.cdm.cohorts import build_cohort
+from site_agent.cdm.connection import ARROW_TYPES, Cdm, open_cdm
+from site_agent.cdm.eras import ERAS, derive_eras
+from site_agent.cdm.features import extract_features, has_concepts
+from site_agent.cdm.population import target_entries
+from site_agent.cdm.readiness import Finding
+from site_agent.cdm.source import CdmSource
+from site_agent.cdm.tables import TABLES
+
+Answer = list[Any]
+
+_PEOPLE = 600  # Over five sites, of which the largest is used.
+_LARGE_ID = 2**62  # Neighbouring ids this large are equal as floats.
+_STOP_REASONS = ["Côté d'ŵ; 100% 終", "CÔTÉ D'Ŵ; 100% 終", None]
+_HYPERTENSION = 316866
+_OPTIONS = Path(__file__).with_name("self_test.json")
+_REMEDY = "Run no study on this engine, and report this to ipev's maintainers."
+
+
+def run_self_test(cdm: Cdm) -> list[Finding]:
+    """No row of the site's is read. Afterwards, this connection sees only the simulated CDM."""
+    with TemporaryDirectory(prefix="ipev-self-test-") as folder:
+        network = simulate("hf-t2dm", Path(folder), _PEOPLE)
+        study = read_study(network.study)
+        site = network.sites[max(network.people, key=network.people.__getitem__)]
+        with open_cdm(CdmSource(location=str(site), threads=1)) as duckdb:
+            tables = {table: _made_harder(_rows(duckdb, table)) for table in TABLES}
+            _load(duckdb, tables)
+            checks = _checks(study.target, build_cohort(duckdb, study.target).rows)
+            expected = {name: check(duckdb) for name, check in checks.items()}
+    try:
+        _load(cdm, tables)
+    except StepError as error:
+        return [Finding("blocking", f"Self-test: the simulated CDM cannot be loaded. {error}")]
+    return [_compare(name, partial(check, cdm), expected[name]) for name, check in checks.items()]
+
+
+def _compare(name: str, check: Callable[[], Answer], expected: Answer) -> Finding:
+    try:
+        found = check()
+    except StepError as error:
+        if error.code == Code.CDM_UNREACHABLE:
+            raise
+        return Finding("blocking", f"Self-test: {name} failed. {error}")
+    if found != expected:
+        differing = len(set(found) ^ set(expected)) or abs(len(found) - len(expected))
+        message = f"Self-test: {name} differ from DuckDB's, in {differing:,} of {len(expected):,}."
+        return Finding("blocking", message, _REMEDY)
+    return Finding("info", f"Self-test: {name} equal DuckDB's, all {len(expected):,}.")
+
+
+def _checks(target: CohortDefinition, index: pa.Table) -> dict[str, Callable[[Cdm], Answer]]:
+    return {
+        "uploaded rows": partial(_read_back, "drug_exposure"),
+        "cohort rows": partial(_cohort, target),
+        "rows of a cohort with rare options": partial(_cohort, read_definition(_OPTIONS)),
+        "population entries": lambda cdm: _tuples(target_entries(cdm, index)),
+        "feature values": partial(_features, index),
+        "baseline conditions": partial(_baseline, index),
+        # Last, since they take the place of the simulated eras.
+        **{f"derived {table.replace('_', ' ')}s": partial(_eras, table) for table in ERAS},
+    }
+
+
+def _read_back(table: str, cdm: Cdm) -> Answer:
+    return _tuples(cdm.fetch(f"SELECT * FROM @cdm.{table}"))
+
+
+def _cohort(definition: CohortDefinition, cdm: Cdm) -> Answer:
+    cohort = build_cohort(cdm, definition)
+    return [*_tuples(cohort.rows), *enumerate(cohort.attrition)]
+
+
+def _features(index: pa.Table, cdm: Cdm) -> Answer:
+    settings = FeatureSettings(analyses=tuple(analysis.name for analysis in ANALYSES.values()))
+    covariates = extract_features(cdm, index, settings)
+    stored = covariates.values.tocoo()
+    return _tuples(pa.table([stored.row, covariates.ids[stored.col], stored.data], list("abc")))
+
+
+def _baseline(index: pa.Table, cdm: Cdm) -> Answer:
+    (has,) = has_concepts(cdm, index, {"hypertension": [_HYPERTENSION]}, -365, 0).values()
+    return np.flatnonzero(has).tolist()
+
+
+def _eras(table: str, cdm: Cdm) -> Answer:
+    return _read_back(table, cdm) if derive_eras(cdm, table) else []
+
+
+def _tuples(rows: pa.Table) -> Answer:
+    return sorted(zip(*(column.to_pylist() for column in rows.columns), strict=True), key=repr)
+
+
+def _rows(cdm: Cdm, table: str) -> pa.Table:
+    schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in TABLES[table].items()})
+    if not cdm.columns(table):
+        return schema.empty_table()
+    return cdm.fetch(f"SELECT {', '.join(schema.names)} FROM @cdm.{table}").cast(schema)
+
+
+def _made_harder(rows: pa.Table) -> pa.Table:
+    """Put in what engines and drivers get wrong: 64-bit ids, letter case, quotes and Unicode."""
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    if "person_id" in columns:
+        columns["person_id"] = pc.add_checked(rows["person_id"], _LARGE_ID)
+    if "stop_reason" in columns:
+        columns["stop_reason"] = pa.array(_STOP_REASONS).take(np.arange(rows.num_rows) % 3)
+    return pa.table(columns)
+
+
+def _load(cdm: Cdm, tables: dict[str, pa.Table]) -> None:
+    for table, rows in tables.items():
+        cdm.upload(f"simulated_{table}", rows)
+        cdm.replace_table(table, f"simulated_{table}")
