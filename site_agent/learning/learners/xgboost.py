@@ -34,7 +34,9 @@ def library_input(sample: Sample) -> csr_array:
     if (np.diff(sample.by_column.indptr)[numeric] == rows).all():
         return sample.ranks
     entries = rows * len(numeric)
-    starts = np.arange(0, entries + 1, len(numeric), np.int32 if entries < 2**31 else np.int64)
+    starts = np.arange(
+        0, entries + 1, len(numeric), dtype=np.int32 if entries < 2**31 else np.int64
+    )
     nudge = np.full(entries, NUDGE, np.float32)
     return sample.ranks + csr_array((nudge, np.tile(numeric, rows), starts), sample.ranks.shape)
 
