@@ -41,6 +41,8 @@ INDEX_DATE = "DATE '2015-01-01' + CAST(hash(person_id) % 1500 AS INT)"
 def make_cdm(folder: Path, people: int) -> None:
     """Claims-like records over three years, with skewed concepts that people repeat."""
 
+    duckdb.sql("SET enable_progress_bar = false")
+
     def write(table: str, query: str) -> None:
         duckdb.sql(f"COPY ({query}) TO '{folder / table}.parquet'")
 
@@ -106,6 +108,7 @@ def fetch_floor(cdm: Cdm, entries: pa.Table, settings: FeatureSettings) -> int:
 
 def check(folder: Path, covariates: Covariates) -> None:
     """Count two analyses again, each with one plain query."""
+    duckdb.sql("SET enable_progress_bar = false")
     joins = {
         102: """FROM '{0}/condition_occurrence.parquet' JOIN '{0}/person.parquet' USING (person_id),
             LATERAL (SELECT condition_concept_id AS concept)

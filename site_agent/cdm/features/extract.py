@@ -229,7 +229,7 @@ class _Extraction:
             for analysis in analyses:
                 first, _ = self.settings.window(analysis)
                 kept = passing if first is None else passing & (day >= first)
-                ids = _ids(analysis, concepts[kept], units[kept].astype(np.int64))
+                ids = _ids(analysis, concepts[kept], units[kept])
                 self._add(analysis, Numbers(rows[kept].astype(np.int32), ids, values[kept]))
 
     def _read_counts(self, table: str, analyses: list[Analysis]) -> None:

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from site_agent.cdm.features import kernels
 
 MIN_PENDING_RECORDS = 8_000_000
-_FIRST_CAPACITY = 200_000
+_FIRST_CAPACITY = 1_000_000
 
 
 class Links(NamedTuple):
@@ -169,7 +169,7 @@ def _structure(
             return indptr, indices
         written = indices[: indptr[row]]
         # Pages that are never written cost nothing, but a few odd first rows must not ask for all.
-        foretold = min(1.25 * row_count / row, 64) * len(written)
+        foretold = min(1.25 * row_count / row, 256) * len(written)
         indices = np.empty(int(foretold) + width, np.int32)
         indices[: len(written)] = written
         del written

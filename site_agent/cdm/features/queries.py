@@ -109,10 +109,12 @@ def latest_values(table: str, source: str) -> str:
     infinities count as missing, since no model could use them.
     """
     concept, date, _ = COLUMNS[table]
+    # Not every engine has `%`, and SqlRender does not translate it.
+    digits = "CAST(r.unit_concept_id - 1000 * FLOOR(r.unit_concept_id / 1000) AS INT)"
     return f"""SELECT row_id, concept_id, unit_digits, latest_day, value_as_number FROM (
-        SELECT e.row_id, r.{concept} AS concept_id, r.unit_concept_id % 1000 AS unit_digits,
+        SELECT e.row_id, r.{concept} AS concept_id, {digits} AS unit_digits,
             {day_of(date)} AS latest_day, r.value_as_number,
-            ROW_NUMBER() OVER (PARTITION BY e.row_id, r.{concept}, r.unit_concept_id % 1000
+            ROW_NUMBER() OVER (PARTITION BY e.row_id, r.{concept}, {digits}
                 ORDER BY r.{date} DESC, r.value_as_number) AS recency
         {source} AND r.unit_concept_id IS NOT NULL AND ABS(r.value_as_number) < 1E38
     ) ranked WHERE recency = 1"""
