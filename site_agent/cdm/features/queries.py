@@ -85,11 +85,12 @@ def items(
     bits = {f"bit_{n}": f"CASE WHEN {t} THEN {1 << n} ELSE 0 END" for n, t in enumerate(tests)}
     met = " + ".join(f"MAX({bit})" if grouped else bit for bit in bits)
     others = "".join(f", {column}" for column in also)
+    # For BigQuery, SqlRender would swap a bare `kind` for the whole column that holds it.
     return f"""SELECT row_id, CAST(kind + ({met}) AS BIGINT) AS item{others} FROM (
         SELECT e.row_id, {kind} AS kind{others},
             {", ".join(f"{test} AS {bit}" for bit, test in bits.items())}
         {source}
-    ) tested {f"GROUP BY row_id, kind{others}" if grouped else ""}"""
+    ) tested {f"GROUP BY row_id, tested.kind{others}" if grouped else ""}"""
 
 
 def counts(table: str, tests: Sequence[str], source: str) -> str:
