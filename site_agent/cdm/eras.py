@@ -73,6 +73,7 @@ def derive_eras(cdm: Cdm, table: str) -> bool:
     era = ERAS[table]
     in_order = "PARTITION BY person_id, concept_id ORDER BY start_date"
     # Records are first merged by start date, so that no window function meets a tie.
+    # For BigQuery, SqlRender would swap the last GROUP BY's names, if bare, for the first column.
     cdm.drop(f"derived_{table}")
     cdm.execute(
         f"""SELECT
@@ -97,7 +98,7 @@ def derive_eras(cdm: Cdm, table: str) -> bool:
                 ) merged
             ) with_gaps
         ) numbered
-        GROUP BY person_id, concept_id, era"""
+        GROUP BY numbered.person_id, numbered.concept_id, numbered.era"""
     )
     if not has_rows(cdm, f"#derived_{table}"):
         return False
