@@ -91,11 +91,14 @@ def write_problem(
     penalties.tofile(folder / "penalties")
 
 
-def run_peer(name: str, command: list[str], folder: str, ours: Timed) -> tuple[float, bool]:
-    """The peer's CPU seconds, and whether its answer agrees with ours."""
+def run_peer(name: str, command: list[str], folder: str, ours: Timed) -> tuple[float, bool] | None:
+    """The peer's CPU seconds, and whether its answer agrees with ours; None if it failed."""
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    output = subprocess.check_output([*command, folder], env=one_thread, encoding="utf-8")
-    seconds, *losses = map(float, output.split())
+    run = subprocess.run([*command, folder], env=one_thread, capture_output=True, encoding="utf-8")
+    if run.returncode:
+        print(f"  {name} failed: {run.stderr.strip().splitlines()[-1:]}")
+        return None
+    seconds, *losses = map(float, run.stdout.split())
     same_penalty = np.argmin(losses) == np.argmin(ours.model.held_out_losses_)
     gap = abs(ours.model.held_out_losses_.min() / min(losses) - 1)
     print(f"  {name}: {seconds:.2f} CPU s; same penalty: {same_penalty}; loss differs by {gap:.4%}")
@@ -132,9 +135,10 @@ def measure(name: str, peers: dict[str, list[str]]) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             write_problem(Path(folder), x, y, fold, model.penalties_)
             results = [run_peer(peer, command, folder, one) for peer, command in peers.items()]
-        ratio = min(seconds for seconds, _ in results) / one.cpu
+        finished = [result for result in results if result]
+        ratio = min((seconds for seconds, _ in finished), default=np.nan) / one.cpu
         print(f"  {ratio:.1f}× the faster peer (target {shape.target}×)")
-        agrees = agrees and all(same for _, same in results)
+        agrees = agrees and bool(finished) and all(same for _, same in finished)
     return agrees
 
 

@@ -34,6 +34,8 @@ def cross_validate(folder: Path) -> None:
             n_threads=1,
         )
         seconds += time.process_time() - started
+        if len(fit.intercepts) < len(penalties):
+            raise SystemExit("adelie stopped before the end of the path")
         score = (x[out] @ fit.betas.T).toarray() + fit.intercepts
         losses += (np.logaddexp(0, score) - y[out, None] * score).sum(axis=0)
     print(seconds, *(losses / len(y)))

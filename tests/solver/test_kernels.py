@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit
 
 from site_agent.learning.solver import kernels
+from site_agent.learning.solver.vectors import WIDTH
 
 FIT_AND_COUNT = """
 import numpy as np
@@ -24,10 +25,10 @@ print(len(stats), sum(len(s.cache_misses) for s in stats), sum(len(s.cache_hits)
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_series_equal_the_library_functions(sign):
-    score = np.r_[np.linspace(-50, 50, 3997), 0, 1e300, -1e300].reshape(-1, 4)
+    score = np.r_[np.linspace(-50, 50, 3997), 0, 1e300, -1e300].reshape(-1, WIDTH)
     loss, residual, curvature = np.empty((3, *score.shape))
     weight = np.full_like(score, 2.0 * sign)
-    kernels.logistic_terms(score, weight, loss, residual, curvature, np.zeros((3, 4)))
+    kernels.logistic_terms(score, weight, loss, residual, curvature, np.zeros((3, WIDTH)))
     closely = {"rtol": 1e-12, "atol": 1e-14}
     np.testing.assert_allclose(loss, 2 * np.logaddexp(0, sign * score), **closely)
     np.testing.assert_allclose(residual, 2 * sign * expit(sign * score), **closely)

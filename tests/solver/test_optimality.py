@@ -8,7 +8,7 @@ from scipy import optimize, sparse
 from scipy.special import expit
 
 from benchmarks.lasso_matrix import claims_matrix
-from site_agent.learning.solver import NEVER_HELD_OUT, fit_lasso, newton
+from site_agent.learning.solver import NEVER_HELD_OUT, fit_lasso, newton, search
 from tests.solver.problems import assert_optimal, awkward, ordinary, stratified_folds
 
 
@@ -98,7 +98,7 @@ def test_a_weighted_and_scaled_fit_is_optimal_at_any_penalty(
 
 @pytest.mark.parametrize("events", [11, 600])
 def test_claims_data_in_many_blocks_is_optimal_and_the_same_on_any_threads(events):
-    x, y = claims_matrix(13_000, 600, events / 13_000, counts=30, duplicates=30)
+    x, y = claims_matrix(26_000, 600, events / 26_000, counts=30, duplicates=30)
     one, *others = (fit_lasso(x, y, stratified_folds(y, 5), threads=count) for count in (1, 2, 3))
     assert_optimal(one, x, y)
     for other in others:
@@ -127,3 +127,15 @@ def test_a_very_sparse_matrix_in_the_tallest_blocks():
     fit = fit_at(1e-4, x, y)
     assert fit.coefficients[-1] > 3
     assert_optimal(fit, x, y)
+
+
+def test_rough_solutions_far_from_the_best_penalty_do_not_change_the_answer(monkeypatch):
+    x, y = claims_matrix(20_000, 600, 0.3)
+    fit = fit_lasso(x, y, stratified_folds(y, 3))
+    assert -np.diff(fit.held_out_losses).min() * len(y) > search.STEEP_GAIN
+    monkeypatch.setattr(search, "ROUGH_TOLERANCE", 1e-4)
+    monkeypatch.setattr(search, "SEARCH_TOLERANCE", 1e-4)
+    close = fit_lasso(x, y, stratified_folds(y, 3))
+    assert fit.penalty == close.penalty
+    assert fit.held_out_losses.min() == pytest.approx(close.held_out_losses.min(), rel=1e-4)
+    np.testing.assert_allclose(fit.coefficients, close.coefficients, atol=1e-3)

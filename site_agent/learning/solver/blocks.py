@@ -8,7 +8,7 @@ from scipy import sparse
 
 from site_agent.learning.solver.vectors import WIDTH
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 8192
 LARGEST_VALUE = 1e50
 # Partial sums are taken over fixed strips of blocks, so that no sum depends on the thread count.
 STRIPS = 16

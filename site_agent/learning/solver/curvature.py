@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from site_agent.learning.solver import kernels
 from site_agent.learning.solver.blocks import BlockedMatrix
@@ -52,17 +53,24 @@ def _correlation(
 ) -> np.ndarray:
     size = len(columns)
     means, products = np.zeros(size), np.zeros((size, size))
-    owner = np.arange(size) // 16 % matrix.threads
 
     def read(start: int) -> tuple[np.ndarray, ...]:
         span = slice(start, start + _PIECE_ROWS)
         part = matrix.take(rows[span], columns)
-        indices = part.indptr.astype(np.int64), part.indices.astype(np.uint16)
-        return *indices, part.data.astype(float), shares[span]
+        places = sparse.csr_array(
+            (np.arange(part.nnz), part.indices, part.indptr), part.shape
+        ).tocsc()
+        by_row = (
+            part.indptr.astype(np.int64),
+            part.indices.astype(np.uint16),
+            part.data.astype(float),
+        )
+        by_column = places.indptr.astype(np.int64), places.indices.astype(np.uint16), places.data
+        return *by_row, shares[span], *by_column
 
     def add(pieces: list[tuple[np.ndarray, ...]], thread: int) -> None:
         for piece in pieces:
-            kernels.add_products(*piece, owner == thread, means, products)
+            kernels.add_products(*piece, np.arange(thread, size, matrix.threads), means, products)
 
     starts, batch = range(0, len(rows), _PIECE_ROWS), 4 * matrix.threads
     for first in range(0, len(starts), batch):

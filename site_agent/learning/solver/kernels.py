@@ -130,27 +130,31 @@ def logistic_terms(
 
 @_compiled
 def add_products(
-    starts: np.ndarray,
+    row_starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
-    mine: np.ndarray,
+    column_starts: np.ndarray,
+    rows: np.ndarray,
+    places: np.ndarray,
+    wanted: np.ndarray,
     sums: np.ndarray,
     products: np.ndarray,
 ) -> None:
-    """Add up a CSR matrix's weighted columns and the upper triangle of their products.
+    """Add up a CSR matrix's `wanted` columns, and their products with the columns from there on.
 
-    Only the results for the columns marked as `mine` are written, so threads can share the work.
+    `places` lists the matrix's entries by column. Going by column keeps one row of `products` in
+    the cache, and lets threads share the work.
     """
-    for row in range(len(weights)):
-        stop = np.uint64(starts[row + 1])
-        for a in range(np.uint64(starts[row]), stop):
-            column = columns[a]
-            if mine[column]:
-                weighted = weights[row] * values[a]
-                sums[column] += weighted
-                for b in range(a, stop):
-                    products[column, columns[b]] += weighted * values[b]
+    for column in wanted:
+        total = sums[column]
+        for k in range(column_starts[column], column_starts[column + 1]):
+            row, place = rows[k], np.uint64(places[k])
+            weighted = weights[row] * values[place]
+            total += weighted
+            for other in range(place, np.uint64(row_starts[row + 1])):
+                products[np.uint64(column), columns[other]] += weighted * values[other]
+        sums[column] = total
 
 
 @_compiled

@@ -4,6 +4,8 @@ Each model is a lane. Lanes are computed in groups of WIDTH, so that one reading
 serves the whole group. Arrays by row have the shape (groups, rows, WIDTH).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from site_agent.learning.solver import kernels
@@ -11,6 +13,12 @@ from site_agent.learning.solver.blocks import Block, BlockedMatrix, aligned_zero
 from site_agent.learning.solver.vectors import WIDTH
 
 _NO_SQUARES = np.zeros((0, WIDTH))
+
+
+class Snapshot(NamedTuple):
+    coefficients: np.ndarray
+    intercept: np.ndarray
+    gradient: np.ndarray
 
 
 class Lanes:
@@ -56,6 +64,23 @@ class Lanes:
         totals = totals[places, :, lanes % WIDTH]
         self.loss[lanes], self.intercept_gradient[lanes], self.total_curvature[lanes] = totals.T[:3]
         self.gradient[lanes[:, None], columns] = totals[:, 3:]
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.coefficients.copy(), self.intercept.copy(), self.gradient.copy())
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.coefficients[:], self.intercept[:] = snapshot.coefficients, snapshot.intercept
+        self.evaluate(self.all, self.all_columns)
+
+    def extrapolate(self, earlier: Snapshot, share: float) -> None:
+        """Go on by this share of the way come since `earlier`, without reading the matrix.
+
+        The gradient is then a forecast, and the loss is infinite until the next `evaluate`.
+        """
+        self.coefficients += share * (self.coefficients - earlier.coefficients)
+        self.intercept += share * (self.intercept - earlier.intercept)
+        self.gradient += share * (self.gradient - earlier.gradient)
+        self.loss[:] = np.inf
 
     def column_sums(self, by_row: np.ndarray, lanes: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Σ by_row × x and Σ by_row × x², in the shape (2, lanes, columns)."""

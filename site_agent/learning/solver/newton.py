@@ -12,7 +12,7 @@ CLOSE_ENOUGH = 1e-3  # When the rounds run out, as on separable data with nearly
 STEPS_PER_ROUND = 8
 MAX_HALVINGS = 40
 MAX_SWEEPS = 500
-SAMPLE_ROWS_PER_COLUMN = 7
+SAMPLE_ROWS_PER_COLUMN = 9
 NEARLY_ACTIVE = 0.88  # A column whose gradient is this share of its penalty joins the working set.
 _BARRED = 1e150  # The penalty factor of a column that may not enter; infinity times 0 is undefined.
 
@@ -75,6 +75,7 @@ class Solver:
         excess = np.abs(state.gradient[cells] + sign * threshold[cells]) - self.rounding[cells]
         by_column = excess / threshold[cells] - (sign == 0)
         intercept = np.abs(state.intercept_gradient[lanes]) / np.sqrt(state.total_curvature[lanes])
+        intercept[np.isinf(state.loss[lanes])] = np.inf  # Extrapolated, so not known to be good.
         return by_column, np.maximum(by_column.max(axis=1, initial=0.0), intercept)
 
     def _working_set(self, lanes: np.ndarray, violations: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Four floats in one processor register, for numba, which does not vectorise so short a loop."""
+"""A cache line of floats as one vector, for numba, which does not vectorise so short a loop."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from numba import extending, types
 # numba's own annotation keeps the first parameter, which callers do not pass.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
-WIDTH = 4
+WIDTH = 8
 _REGISTER = ir.VectorType(ir.DoubleType(), WIDTH)
 
 

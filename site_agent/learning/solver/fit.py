@@ -1,8 +1,7 @@
-"""Follow the penalty downwards in all lanes at once, and keep the best held-out fit."""
+"""The solver's entry point: check the problem, set up its lanes, and search."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,20 +10,10 @@ from scipy import sparse
 from site_agent.learning.solver.blocks import BLOCK_ROWS, BlockedMatrix
 from site_agent.learning.solver.lanes import Lanes
 from site_agent.learning.solver.newton import Solver
-from site_agent.learning.solver.vectors import WIDTH
+from site_agent.learning.solver.search import Search
 
 NEVER_HELD_OUT = -1
 UNUSED = -2
-
-PATH_RATIO = 0.8
-PATH_LENGTH = 42  # down to a ten-thousandth of the largest penalty, as in glmnet
-# The search ends this many steps past the best penalty, once the held-out log-likelihood has also
-# fallen by CLEARLY_WORSE: with few events it wavers on the way to its peak.
-PATIENCE = 2
-CLEARLY_WORSE = 2.0
-SEARCH_TOLERANCE = 1e-2
-FINAL_TOLERANCE = 1e-4
-BISECTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -87,7 +76,7 @@ def fit_lasso(
         solver = Solver(
             Lanes(matrix, y, lane_weights), scale[: folds + refit], allowed[: folds + refit]
         )
-        search = _Search(solver, y, fold, weight, max_variables)
+        search = Search(solver, y, fold, weight, max_variables)
         search.follow(path)
         best = search.finish()
     held_out_score = np.full(x.shape[0], np.nan)
@@ -101,116 +90,6 @@ def fit_lasso(
         penalties=np.array(search.penalties),
         held_out_losses=np.array(search.losses),
     )
-
-
-class _Best(NamedTuple):
-    step: int
-    coefficients: np.ndarray
-    intercept: np.ndarray
-
-
-class _Search:
-    """The penalties tried so far, and the best fit among them. The last lane is the final fit."""
-
-    def __init__(
-        self,
-        solver: Solver,
-        y: np.ndarray,
-        fold: np.ndarray,
-        weight: np.ndarray,
-        max_variables: int | None,
-    ) -> None:
-        self.solver, self.state, self.max_variables = solver, solver.state, max_variables
-        self.held_out = np.flatnonzero(fold >= 0)
-        lane = fold[self.held_out].astype(np.intp)
-        self.cells = np.ravel_multi_index(
-            (lane // WIDTH, self.held_out, lane % WIDTH), self.state.score.shape
-        )
-        self.sign = np.where(y[self.held_out], -1.0, 1.0)
-        self.share = weight[self.held_out] / weight[self.held_out].sum()
-        # A count of variables is only right at the tolerance of the fit that is returned.
-        self.tolerance = SEARCH_TOLERANCE if max_variables is None else FINAL_TOLERANCE
-        self.largest = self.current = solver.largest_penalty(-1)
-        self.penalties: list[float] = []
-        self.losses: list[float] = []
-        self.converged = True
-        self.best = self._snapshot()
-
-    def follow(self, path: np.ndarray | None) -> None:
-        if path is None and self.largest == 0:  # No column says anything about the outcome.
-            self._record(0.0)
-            return
-        for penalty in (
-            self.largest * PATH_RATIO ** np.arange(PATH_LENGTH) if path is None else path
-        ):
-            self._move_to(penalty)
-            if self._spare_variables() < 0:
-                self._approach_limit(penalty)
-                return
-            self._record(penalty)
-            if path is None and self._is_past_the_best():
-                return
-
-    def finish(self) -> float:
-        """Return to the best penalty and solve it closely."""
-        penalty = self.penalties[self.best.step]
-        self._restore_best()
-        if penalty > 0:
-            self.converged &= self.solver.solve(penalty, FINAL_TOLERANCE)
-        return penalty
-
-    def held_out_score(self) -> np.ndarray:
-        return self.state.score.take(self.cells)
-
-    def _move_to(self, penalty: float) -> None:
-        # After a long jump nearly every column would look as if it should enter.
-        while (between := self.current * PATH_RATIO**2) > penalty and self._spare_variables() >= 0:
-            self.solver.solve(between, self.tolerance)
-            self.current = between
-        self.converged &= self.solver.solve(penalty, self.tolerance)
-        self.current = min(penalty, self.largest)
-
-    def _spare_variables(self) -> float:
-        if self.max_variables is None:
-            return np.inf
-        return self.max_variables - int(np.count_nonzero(self.state.coefficients[-1]))
-
-    def _approach_limit(self, too_small: float) -> None:
-        """Bisect for about the smallest penalty that keeps within max_variables."""
-        if not self.penalties:  # A given path began beyond the limit: start again from zero.
-            self._restore_best()
-            self._move_to(self.largest)
-            self._record(self.largest)
-        for _ in range(BISECTIONS):
-            middle = np.sqrt(self.penalties[-1] * too_small)
-            self._move_to(middle)
-            if self._spare_variables() < 0:
-                too_small = middle
-                continue
-            self._record(middle)
-            if self._spare_variables() == 0 and middle * 0.97 < too_small:
-                return
-
-    def _record(self, penalty: float) -> None:
-        wrongness = self.sign * self.held_out_score()
-        losses = np.maximum(wrongness, 0) + np.log1p(np.exp(-np.abs(wrongness)))
-        loss = float((self.share * losses).sum()) if len(losses) else np.nan
-        if not self.losses or np.isnan(loss) or loss < self.losses[self.best.step]:
-            self.best = self._snapshot()
-        self.penalties.append(float(penalty))
-        self.losses.append(loss)
-
-    def _snapshot(self) -> _Best:
-        return _Best(len(self.losses), self.state.coefficients.copy(), self.state.intercept.copy())
-
-    def _restore_best(self) -> None:
-        self.state.coefficients[:] = self.best.coefficients
-        self.state.intercept[:] = self.best.intercept
-        self.state.evaluate(self.state.all, self.state.all_columns)
-
-    def _is_past_the_best(self) -> bool:
-        rise = (self.losses[-1] - self.losses[self.best.step]) * len(self.held_out)
-        return len(self.losses) - self.best.step > PATIENCE and rise > CLEARLY_WORSE
 
 
 def _row_weights(y: np.ndarray, class_weights: tuple[float, float]) -> np.ndarray:
