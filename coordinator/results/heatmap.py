@@ -115,15 +115,17 @@ def marks_explained(grid: Heatmap) -> list[str]:
 
 
 def blocks_of(study: Study, view: View) -> list[tuple[str, str]]:
-    """The chosen model, then the small one, the existing ones and the baseline."""
+    """A full model, the small one, the existing ones and the baseline."""
+    recipes = recipes_of(study, view.outcome)
+    full = [each for each in recipes if each[1] not in (PARSIMONIOUS_SET, IMPORTED, AGE_SEX_SET)]
+    shown = [view.recipe] if view.recipe in full else [*full[:1], view.recipe]
     beside = {PARSIMONIOUS_SET, AGE_SEX_SET, *([IMPORTED] if view.rows == "all" else [])}
-    others = [each for each in recipes_of(study, view.outcome) if each[1] in beside]
-    return list(dict.fromkeys([view.recipe, *others]))
+    return [each for each in recipes if each in shown or each[1] in beside]
 
 
 def heatmap(study: Study, cells: pd.DataFrame, view: View, difference: bool = False) -> Heatmap:
     metric = METRICS[view.metric]
-    shown = in_view(cells, view)
+    recipes, shown = blocks_of(study, view), in_view(cells, view)
     found = {
         (row.model, row.feature_set, row.developed_at, row.validated_at): row
         for row in shown.itertuples()
@@ -138,8 +140,8 @@ def heatmap(study: Study, cells: pd.DataFrame, view: View, difference: bool = Fa
             return _plain(row, view.metric, origin == site)
         if paired and not row.internal:
             return _paired(row)
-        # An existing model has no twin at the site, so it meets the site's chosen model.
-        home = at_home.get((*(view.recipe if origin == IMPORTED else recipe), site))
+        # An existing model has no twin at the site, so it meets the site's full model.
+        home = at_home.get((*(recipes[0] if origin == IMPORTED else recipe), site))
         visitor, host = (_plain(each, view.metric, origin == site) for each in (row, home))
         if math.isnan(host.value) and not math.isnan(visitor.value):
             return host
@@ -154,7 +156,7 @@ def heatmap(study: Study, cells: pd.DataFrame, view: View, difference: bool = Fa
                 for origin in origins(study, recipe[1])
             ],
         )
-        for recipe in blocks_of(study, view)
+        for recipe in recipes
     ]
     title, caption = f"{metric.label} of each model at each site", view.describe(study)
     ideal = None if isinstance(metric.best, str) else metric.best

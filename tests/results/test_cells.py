@@ -166,6 +166,13 @@ def test_the_heatmap_has_both_means_and_the_difference_from_the_own_model():
     assert [cell.value for row in rows for cell in row.cells] == pytest.approx([0, -0.02, -0.06, 0])
 
 
+def test_the_full_model_stays_in_the_heatmap_when_the_small_one_is_featured():
+    results = results_of(run_study(make_study(["a", "b"], parsimonious=5)))
+    grid = heatmap(results.study, results.cells, results.view(feature_set="parsimonious"))
+    titles = ["LASSO, all features", "LASSO, parsimonious", "Age and sex"]
+    assert [block.title for block in grid.blocks] == titles
+
+
 def test_with_context_the_difference_is_the_paired_one(mixed):
     grid = heatmap(mixed.study, mixed.cells, mixed.view(), difference=True)
     cell = one_cell(mixed, developed_at="north", validated_at="south")

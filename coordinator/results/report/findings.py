@@ -99,7 +99,7 @@ def _against(results: Results, view: View, rival: Any) -> str:
     gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
     if len(gaps) < 2:
         return ""
-    return f" At the {len(gaps)} sites that both visited, the lead is {_difference(gaps)}."
+    return f" At the {len(gaps)} sites that both visited, the difference is {_difference(gaps)}."
 
 
 def _gaps(first: dict[str, Any], second: dict[str, Any]) -> dict[str, float]:

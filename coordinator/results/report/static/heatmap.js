@@ -58,7 +58,9 @@ function blocks() {
   const recipes = settings.recipes[view.outcome];
   const chosen = recipes.find((recipe) => recipe.model === view.model && recipe.feature_set === view.feature_set);
   const beside = ["parsimonious", "age_sex", ...(view.rows === "all" ? ["imported"] : [])];
-  const found = [...new Set([chosen, ...recipes.filter((recipe) => beside.includes(recipe.feature_set))])].map((recipe) => ({
+  const full = recipes.filter((recipe) => !["parsimonious", "imported", "age_sex"].includes(recipe.feature_set));
+  const shown = full.includes(chosen) ? [chosen] : [full[0], chosen];
+  const found = recipes.filter((recipe) => shown.includes(recipe) || beside.includes(recipe.feature_set)).map((recipe) => ({
     recipe,
     rows: settings.origins[recipe.feature_set].map((origin) => {
       const model = modelIn(view, recipe, origin);
@@ -68,7 +70,7 @@ function blocks() {
   const hasPair = (row) => [...row.bySite.values()].some((cell) => cell.held_out_difference_status);
   const paired = view.difference && view.metric === "auroc" && found.some((block) => block.rows.some(hasPair));
   for (const { recipe, rows } of found) {
-    const twin = recipe.feature_set === "imported" ? chosen : recipe;
+    const twin = recipe.feature_set === "imported" ? found[0].recipe : recipe;
     const ownCell = (site) => cellsBySite({ ...modelIn(view, twin, site), recalibrated: false }).get(site);
     const own = view.difference ? settings.sites.map(ownCell) : [];
     for (const row of rows) row.values = settings.sites.map((site, n) => shownValue(row.bySite.get(site), own[n], paired));
