@@ -15,7 +15,7 @@ PASSWORD_VARIABLE = "IPEV_CDM_PASSWORD"
 
 _URL = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
 # People paste passwords with `@`, `/` and `?` unescaped, so these are looser than a URL parser.
-_QUERY = re.compile(r"\?(?=\w+=)")
+_QUERY = re.compile(r"\?(?=\w[\w.-]*=)")
 _CREDENTIALS = re.compile(r"([^:/]*):(.*)@(.*)", re.DOTALL)
 _HOST_AND_BAD_PORT = re.compile(r"[^\[@/:]*:(?!\d+([/,]|$))")
 _SECRET = re.compile(r"(password|pwd|token|private_?key)\s*$|secret|account\.key", re.IGNORECASE)
