@@ -1,7 +1,7 @@
 """Writing a results folder, against the floor of only verifying and parsing its documents.
 
 Run from the checkout: the signed releases come from the tests' builder, with invented numbers.
-`--large` adds a study of 100,000 releases, which takes minutes.
+`--large` adds a study of 25,000 releases.
 """
 
 import csv
@@ -35,7 +35,7 @@ STUDIES: dict[str, dict[str, Any]] = {
         "compare_designs": {"repeats": 5},
     },
 }
-LARGE = {"sites": FIFTY, "outcomes": {"stroke": COHORT, "bleeding": COHORT}, "repeats": 10}
+LARGE = {"sites": FIFTY, "repeats": 5}
 
 
 def build(settings: dict[str, Any], documents: Path) -> None:
