@@ -1,7 +1,7 @@
 """100 sites with 10 models each, against a real coordinator process on loopback.
 
-Run `python -m benchmarks.scale [--sites N]`. With IPEV_TEST_POSTGRES set to a superuser's URL, it
-also runs on PostgreSQL. The floor is verifying and parsing each release, which no store can avoid.
+Run `python -m benchmarks.scale [--sites N]` on Linux. With IPEV_TEST_POSTGRES set to a superuser's
+URL, it also runs on PostgreSQL. The floor is verifying and parsing each release.
 """
 
 import argparse
@@ -91,18 +91,21 @@ def run(name: str, database: str | None, count: int) -> None:
         folder = Path(scratch, "coordinator")
         init_coordinator(folder, f"https://127.0.0.1:{free_port()}", database=database)
         command = [sys.executable, "-m", "ipev", "coordinator", "serve", "--folder", str(folder)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
             try:
                 assert server.stdout and server.stdout.readline().startswith(b"Serving")
                 lead = Lead.create(Path(scratch, "lead"), invite_lead(folder, "lead"))
                 releases, floor = exercise(lead, count)
+                # The peak in `usage` would count this process too, from before the child's exec.
+                status = Path(f"/proc/{server.pid}/status").read_text(encoding="utf-8")
+                peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
             finally:
                 server.terminate()
                 _, _, usage = os.wait4(server.pid, 0)
     seconds = usage.ru_utime + usage.ru_stime
     print(
         f"  coordinator: {seconds:.0f} CPU seconds to take in {releases:,} releases and serve them "
-        f"to the lead, {seconds / floor:.2f} × the floor; peak {usage.ru_maxrss / 1024:.0f} MB",
+        f"to the lead, {seconds / floor:.2f} × the floor; peak {peak:.0f} MB",
         flush=True,
     )
 

@@ -179,7 +179,7 @@ def _trust(ca: str | None, ca_file: Path | None) -> ssl.SSLContext:
     except (ssl.SSLError, TypeError):
         raise IpevError("The invitation's certificate is not valid. Ask for a new one.") from None
     public = None if ca else os.environ.get("REQUESTS_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
-    for file in filter(None, (public, ca_file)):
+    for file in [str(each) for each in (public, ca_file) if each]:
         try:
             context.load_verify_locations(file)
         except OSError:

@@ -20,7 +20,7 @@ DEFAULT_FOLDER = user_data_path("ipev", appauthor=False) / "coordinator"
 Folder = Annotated[
     Path, typer.Option(envvar="IPEV_COORDINATOR_FOLDER", help="The coordinator's folder.")
 ]
-LeadName = Annotated[str, typer.Argument(help="The lead's name, such as ann-lee.")]
+LeadName = Annotated[str, typer.Argument(help="The lead's name, such as epidemiology.")]
 
 
 @app.command()

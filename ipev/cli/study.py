@@ -106,7 +106,8 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
     if not names:
         print("You have posted no study yet. Start one with: ipev study new NAME")
     for place, each in enumerate(names):
-        print("\n" if place else "", end="")
+        if place:
+            print()
         _print_status(lead, each)
 
 

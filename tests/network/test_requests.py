@@ -112,6 +112,10 @@ def test_an_oversized_upload_is_refused_before_it_is_sent(a, excess):
     connection.close()
 
 
+def test_oversized_headers_are_refused(address):
+    assert new_browser().get(f"{address}/health", headers={"X": "x" * 2**15}).status_code == 413
+
+
 def test_one_key_cannot_flood_the_coordinator(monkeypatch, a, b):
     monkeypatch.setattr(authentication, "REQUESTS_PER_KEY", parse("2/hour"))
     a.client.studies(), a.client.studies()
