@@ -22,7 +22,12 @@ population:
 features: porpoise # the paper's 18 analyses
 feature_sets: [local, union, intersect]
 selection: {chi_square_p: 0.01, pnf: 1.5, by: concept}
-models: [lasso, random_forest, adaboost, xgboost, naive_bayes]
+models:
+  - lasso
+  - random_forest: {trees: 100, depth: 17, min_leaf: 1} # full.yaml has the paper's 500 trees
+  - adaboost: {trees: 50, rate: 1}
+  - xgboost: {trees: 300, depth: 4, rate: 0.1, early_stop: 25}
+  - naive_bayes
 design: {test: 0.2, folds: 5}
 interval: bootstrap
 
