@@ -44,7 +44,7 @@ def run_self_test(cdm: Cdm) -> list[Finding]:
         with open_cdm(CdmSource(location=str(site), threads=1)) as duckdb:
             tables = {table: _made_harder(_rows(duckdb, table)) for table in TABLES}
             _load(duckdb, tables)
-            checks = _checks(study.target, build_cohort(duckdb, study.target).rows)
+            checks = _checks(study.target, _staggered(build_cohort(duckdb, study.target).rows))
             expected = {name: check(duckdb) for name, check in checks.items()}
     try:
         _load(cdm, tables)
@@ -124,6 +124,12 @@ def _made_harder(rows: pa.Table) -> pa.Table:
     if "stop_reason" in columns:
         columns["stop_reason"] = pa.array(_STOP_REASONS).take(np.arange(rows.num_rows) % 3)
     return pa.table(columns)
+
+
+def _staggered(entries: pa.Table) -> pa.Table:
+    """Later index dates, so that records fall on the first and last day of every window."""
+    starts = entries["cohort_start_date"].to_numpy() + np.arange(entries.num_rows) % 40
+    return entries.set_column(1, "cohort_start_date", pa.array(starts))
 
 
 def _load(cdm: Cdm, tables: dict[str, pa.Table]) -> None:

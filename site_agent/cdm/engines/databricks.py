@@ -20,6 +20,13 @@ _EXAMPLE = "databricks://host/sql/1.0/warehouses/id?cdm_schema=main.cdm&scratch_
 _PARAMETERS = "catalog auth_type azure_client_id azure_tenant_id azure_workspace_resource_id"
 _BOUND_BYTES = 900_000  # A statement takes 256 parameters, of a megabyte in all.
 _TYPES = {pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.date32(): "DATE", pa.string(): "STRING"}
+_ARROW_TYPES = {
+    **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), pa.int64()),
+    **dict.fromkeys(("float", "decimal"), pa.float32()),
+    "double": pa.float64(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+}
 _NETWORK_ERRORS = (connector.OperationalError, connector.InterfaceError, HTTPError, OSError)
 
 
@@ -41,8 +48,9 @@ class Databricks(SparkSql):
             cursor.execute(query)
             rows = cursor.fetchmany_arrow(BATCH_ROWS)
             if not rows.num_columns:  # An empty result from cloud storage may have no columns.
-                names = [column[0] for column in cursor.description or ()]
-                rows = pa.schema((name, pa.null()) for name in names).empty_table()
+                described = cursor.description or ()
+                types = ((c[0], _ARROW_TYPES.get(c[1], pa.string())) for c in described)
+                rows = pa.schema(types).empty_table()
             yield rows
             while rows.num_rows:
                 yield (rows := cursor.fetchmany_arrow(BATCH_ROWS))

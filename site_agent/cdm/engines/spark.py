@@ -117,7 +117,7 @@ def connect(source: CdmSource) -> Iterator[Engine]:
         context = SparkContext._active_spark_context
         if context is None:
             context = stack.enter_context(_started(_configuration(source, work, given), address))
-        elif not context.master.startswith("local"):
+        elif not str(context.master).startswith("local"):
             raise address.wrong("asks for a local session, but this process is on a cluster")
         session = SparkSession(context).newSession()
         for name, value in (SETTINGS | _OWN_FILES).items():

@@ -55,9 +55,10 @@ class Spark(SparkSql):
                 f"{schema} holds Delta tables, whose files include deleted rows. "
                 "Read them through the catalogue, with --cdm-schema.",
             )
-        self._files[schema] = files = defaultdict(list)
+        files: dict[str, list[PurePosixPath]] = defaultdict(list)
         for path, _ in self._listing(schema):
             files[path.parts[0].partition(".")[0]].append(path)
+        self._files[schema] = files
         return list(files)
 
     def locate(self, schema: str, stored_name: str) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -22,7 +22,7 @@ from site_agent.cdm.engines.address import Address
 from site_agent.cdm.source import CdmSource
 from site_agent.cdm.tables import TABLES, VOCABULARY_TABLES, Kind
 
-Rows = pa.Table | pa.RecordBatch
+Rows: TypeAlias = pa.Table | pa.RecordBatch
 
 # No extraction lasts this long, so an older scratch table was left by a process that was killed.
 ABANDONED_AFTER = timedelta(days=7)

@@ -1,0 +1,115 @@
+"""A stand-in for a warehouse. sqlglot parses each statement in its dialect, and DuckDB runs it.
+
+This shows that a query is valid and means the same, as far as sqlglot knows the dialect.
+It does not show what a real server does.
+"""
+
+import re
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+
+class Refusal(Exception):
+    """`kind` is lost, denied, no_table, no_column or bad_value. Drivers raise their own."""
+
+    def __init__(self, kind, text):
+        super().__init__(text)
+        self.kind = kind
+
+
+class Server:
+    def __init__(self, dialect, folder):
+        self.dialect = dialect
+        self.database = duckdb.connect(config={"threads": 1})
+        self.database.execute("SET TimeZone = 'UTC'; CREATE SCHEMA cdm; CREATE SCHEMA scratch")
+        self.statements = []
+        self.failures = {}  # A pattern, and how the statements that have it fail.
+        for path in Path(folder).glob("*.parquet"):
+            name = path.stem.upper() if dialect == "snowflake" else path.stem
+            self.database.execute(f"CREATE TABLE cdm.{name} AS FROM '{path}'")
+
+    def tables(self, schema):
+        query = "SELECT table_name FROM duckdb_tables() WHERE lower(schema_name) = lower(?)"
+        return [name for (name,) in self.database.execute(query, [schema]).fetchall()]
+
+    def scratch_tables(self):
+        return [
+            name for s in ("main", "cdm", "scratch") for name in self.tables(s) if "ipev" in name
+        ]
+
+    def run(self, statement):
+        self._receive(statement)
+        if statement.startswith("SET "):
+            return None
+        catalogue = r"(?i)(?:TABLE_SCHEMA|schema_name\)) = N?'(\w+)'|^SHOW TABLES IN `(\w+)`"
+        if listed := re.search(catalogue, statement):
+            names = pa.array(self.tables(listed[1] or listed[2]), pa.string())
+            return pa.table({"tableName": names, "isTemporary": [False] * len(names)})
+        # sqlglot takes Redshift's TO_CHAR to be about dates. SqlRender pads numbers with it.
+        padded = re.sub(
+            r"TO_CHAR\((\d+),'(0+)FM'\)", lambda m: f"'{m[1].zfill(len(m[2]))}'", statement
+        )
+        (tree,) = sqlglot.parse(self._temporary_names(padded), read=self.dialect)
+        assert not isinstance(tree, exp.Command), f"sqlglot cannot parse: {statement}"
+        self._check(tree)
+        try:
+            result = self.database.sql(self._for_duckdb(tree))
+            return result.to_arrow_table() if result is not None else None
+        except duckdb.CatalogException as error:
+            assert "Table with name" in str(error), f"{error}\n{statement}"
+            raise Refusal("no_table", "No such table") from None
+        except duckdb.BinderException as error:
+            assert re.search("column named|Referenced column", str(error)), f"{error}\n{statement}"
+            raise Refusal("no_column", "Unrecognized name") from None
+
+    def insert(self, statement, rows):
+        """The statement is an INSERT whose values are bound, and `rows` are those values."""
+        self._receive(statement)
+        start = re.sub(r"(?s)(VALUES \([^)]*\)).*", r"\1", self._temporary_names(statement))
+        self.append(sqlglot.parse_one(start, read=self.dialect).this.sql("duckdb"), rows)
+
+    def append(self, table, rows):
+        if isinstance(rows, list):
+            rows = pa.table({f"c{n}": column for n, column in enumerate(zip(*rows, strict=True))})
+        self.database.register("arriving", rows)
+        self.database.execute(f"INSERT INTO {table} FROM arriving")
+
+    def _receive(self, statement):
+        self.statements.append(statement)
+        for pattern, kind in self.failures.items():
+            if re.search(pattern, statement, re.IGNORECASE):
+                texts = {"bad_value": "Not a date: 4711", "no_column": "Unrecognized name"}
+                raise Refusal(kind, texts.get(kind, "Not allowed"))
+
+    def _temporary_names(self, statement):
+        if self.dialect not in ("tsql", "redshift"):
+            return statement
+        return re.sub(r"#(?=ipev_)", "", statement)
+
+    def _check(self, tree):
+        """Rules of the real servers that sqlglot's parser does not hold to."""
+        if self.dialect in ("tsql", "redshift"):
+            for subquery in tree.find_all(exp.Subquery):
+                assert subquery.alias or not isinstance(subquery.parent, exp.From | exp.Join)
+        if key := tree.find(exp.DistKeyProperty):
+            columns = tree.this.expressions or tree.expression.selects
+            assert key.name.lower() in [column.alias_or_name.lower() for column in columns]
+        if self.dialect == "bigquery":
+            assert not re.search(r"%\s*\d", self.statements[-1]), "BigQuery has only MOD"
+        if self.dialect == "snowflake" and isinstance(tree, exp.Create):
+            assert tree.find(exp.TemporaryProperty)
+
+    def _for_duckdb(self, tree):
+        if isinstance(tree, exp.Create):
+            tree.set("properties", None)
+        for collate in list(tree.find_all(exp.Collate)):
+            collate.replace(collate.this)
+        if self.dialect in ("tsql", "redshift", "snowflake"):  # There, FLOAT has 64 bits.
+            for kind in tree.find_all(exp.DataType):
+                if kind.is_type("float"):
+                    kind.set("this", exp.DataType.Type.DOUBLE)
+        return tree.sql("duckdb")
