@@ -166,6 +166,8 @@ def heatmap(study: Study, cells: pd.DataFrame, view: View, difference: bool = Fa
             caption = replace(view, rows="test").describe(study) + " · paired (DeLong)"
         elif view.rows == "all":
             caption += " · against the own model's internal estimate, so on different people"
+        if view.recalibrated and not paired:
+            caption += " · a site's own model needs no recalibration, and is as developed"
     label = f"Difference in {metric.label}" if difference else metric.label
     good = metric.best != "low"
     return Heatmap(title, caption, label, sites, blocks, metric.decimals, ideal, good, difference)

@@ -147,8 +147,8 @@ def _worst(external: dict[str, Any]) -> Finding:
         return [f"{site} ({number(values[site], 2)})" for site in outside]
 
     for label, column, (low, high) in (
-        ("Observed ÷ expected", "observed_expected", SOUND_OBSERVED_EXPECTED),
-        ("The calibration slope", "calibration_slope", SOUND_SLOPE),
+        ("As developed, observed ÷ expected", "observed_expected", SOUND_OBSERVED_EXPECTED),
+        ("Its raw calibration slope", "calibration_slope", SOUND_SLOPE),
     ):
         if sites := beyond(column, low, high):
             text += f" {label} is outside {low} to {high} at {listed(sites, 4)}."

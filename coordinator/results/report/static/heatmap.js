@@ -171,6 +171,7 @@ function draw() {
   let basis = `External cells: ${label("rows", paired ? "test" : view.rows)}.`;
   if (paired) basis += " Differences are paired (DeLong).";
   else if (view.difference && view.rows === "all") basis += " The own model's estimate is internal, so on different people.";
+  if (view.difference && view.recalibrated && !paired) basis += " A site's own model needs no recalibration, and is as developed.";
   const matrix = document.getElementById("matrix");
   matrix.replaceChildren();
   filled(matrix, {}, [
