@@ -170,7 +170,8 @@ def _fields(settings: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {"analyses": []}
     for key, boxed in settings.items():
         name, value = key.lower(), _unboxed(boxed)
-        if name.startswith("attr_") or (value in (None, [], {}) and name in _LIST_KEYS):
+        # R writes NULL in any of three ways.
+        if name.startswith("attr_") or value in (None, [], {}):
             continue
         if name in _SCALAR_KEYS:
             fields[_SCALAR_KEYS[name]] = value

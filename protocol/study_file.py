@@ -53,7 +53,17 @@ def read_study(path: Path) -> StudyDraft:
             name: resolve(["comparators", name], read_comparator, spec, *context)
             for name, spec in specs.items()
         }
-    return file.validate(StudyDraft, study)
+    draft = file.validate(StudyDraft, study)
+    for analysis in draft.features.selected():
+        first, last = draft.features.window(analysis)
+        # FeatureExtraction lets a forgotten minus sign empty a window in silence.
+        if first is not None and first > max(last, 0):
+            raise file.error(
+                ["features"],
+                f"{analysis.name} would start on day {first}, after its last day ({last}). "
+                f"Days before the index date are negative: write -{first}",
+            )
+    return draft
 
 
 def _read_cohort(value: Any, folder: Path) -> CohortDefinition:

@@ -32,7 +32,8 @@ class YamlFile:
                 raw = file.read(LARGEST_FILE + 1)
             if len(raw) > LARGEST_FILE:
                 raise IpevError(f"{path} is over 2 MiB. Is it the right file?")
-            self._loader = yaml.SafeLoader(raw)
+            # Text copied from a web page has no-break spaces, which look the same.
+            self._loader = yaml.SafeLoader(raw.replace("\N{NO-BREAK SPACE}".encode(), b" "))
             content = self._read((), 0) if self._start() else None
             self._loader.get_event()
             if self._loader.check_event(yaml.DocumentStartEvent):
@@ -55,7 +56,7 @@ class YamlFile:
         self._loader.get_event()
         return isinstance(self._loader.get_event(), yaml.DocumentStartEvent)
 
-    def _read(self, at: tuple[str, ...], depth: int) -> Any:
+    def _read(self, at: tuple[str, ...], depth: int, in_list: bool = False) -> Any:
         """Build plain values from events, so that aliases and nesting cannot blow up."""
         loader = self._loader
         event = loader.get_event()
@@ -65,11 +66,11 @@ class YamlFile:
         if depth > DEEPEST_NESTING:
             raise self.error(at[:2], f"nested over {DEEPEST_NESTING} deep. Check the brackets")
         if isinstance(event, yaml.ScalarEvent):
-            return _scalar(loader, event)
+            return _scalar(loader, event, in_list)
         if isinstance(event, yaml.SequenceStartEvent):
             items: list[Any] = []
             while not loader.check_event(yaml.SequenceEndEvent):
-                items.append(self._read((*at, str(len(items))), depth + 1))
+                items.append(self._read((*at, str(len(items))), depth + 1, in_list=True))
             loader.get_event()
             return items
         mapping: dict[str, Any] = {}
@@ -140,10 +141,11 @@ class YamlFile:
         return self.error(at, message)
 
 
-def _scalar(loader: yaml.SafeLoader, event: yaml.ScalarEvent) -> Any:
+def _scalar(loader: yaml.SafeLoader, event: yaml.ScalarEvent, in_list: bool) -> Any:
     """Leave numbers and dates as text for pydantic: YAML reads 013 as 11 and 1:30 as 90."""
     tag = loader.resolve(yaml.ScalarNode, event.value, event.implicit).rsplit(":", 1)[-1]
-    if tag == "bool":
+    # In a list, NO is a site in Norway.
+    if tag == "bool" and (not in_list or event.value.lower() in ("true", "false")):
         return loader.bool_values[event.value.lower()]
     return None if tag == "null" else event.value
 

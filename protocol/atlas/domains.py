@@ -140,6 +140,9 @@ IGNORED_OPTIONS = {
     "VisitOccurrence": ["PlaceOfServiceDistance"],
     "VisitDetail": ["PlaceOfServiceDistance", "VisitDetailTypeExclude"],
     "CustomEra": ["CorrelatedCriteria"],
+    # ATLAS 3 writes these on every such criterion.
+    **{era: ["EraTypeExclude"] for era in ("ConditionEra", "DrugEra", "DoseEra")},
+    **{period: ["PeriodTypeExclude"] for period in ("ObservationPeriod", "PayerPlanPeriod")},
 }
 NOT_IN_CDM_5 = "it reads a table or column that CDM 5.3 and 5.4 do not have. Remove it in ATLAS."
 REFUSED_OPTIONS = {

@@ -1,6 +1,6 @@
 """How criteria nest into groups, and groups into a definition. Defaults are those of Circe."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
@@ -44,6 +44,8 @@ def _options(name: str, domain: Domain, **nested: Any) -> Any:
     model = create_model(name, __base__=Part, __module__=__name__, **kept)
     model.ignored_keys = frozenset(ignored)
     model.refused_keys = dict.fromkeys(REFUSED_OPTIONS.get(name, []), NOT_IN_CDM_5)
+    if "CodesetId" not in kept:  # ATLAS 3 writes a null one on every criterion.
+        model.refused_keys["CodesetId"] = "this kind of event has no concept. Remove it in ATLAS."
     return model
 
 
@@ -95,6 +97,8 @@ class WindowOnEnd(WindowOnStart):
 
 
 class HowOften(Part):
+    ignored_keys = frozenset({"CountMethod"})
+
     Type: Annotated[Whole, Field(ge=0, le=2)]
     """Exactly, at most, at least."""
     Count: NotNegative
@@ -205,7 +209,7 @@ class Collapse(Part):
 
 
 class Expression(Part):
-    display_keys: ClassVar[frozenset[str]] = frozenset({"Title", "cdmVersionRange"})
+    display_keys = frozenset({"Title", "cdmVersionRange", "expressionType"})
 
     ConceptSets: tuple[values.ConceptSet, ...] = ()
     PrimaryCriteria: Entry

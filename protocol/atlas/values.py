@@ -3,6 +3,7 @@
 import difflib
 import logging
 import re
+import unicodedata
 from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -41,7 +42,7 @@ class Part(Document):
                 if not is_empty and value != []:
                     raise ValueError(f"{key} is not supported: {cls.refused_keys[key]}")
             elif key in cls.ignored_keys:
-                if not is_empty and value is not False:
+                if not is_empty and value is not False and value != "ALL":
                     log.warning("%s.%s has no effect, here as in ATLAS.", cls.__name__, key)
             elif key not in cls.display_keys:
                 raise ValueError(_unknown(str(key)[:60], list(fields)))
@@ -72,7 +73,7 @@ def _label(value: Any) -> Any:
     if not isinstance(value, str | int):
         return value
     printable = "".join(c if c.isprintable() else " " for c in str(value)[: 10 * MAX_NAME_LENGTH])
-    return " ".join(printable.split())[:MAX_NAME_LENGTH].rstrip()
+    return " ".join(unicodedata.normalize("NFC", printable).split())[:MAX_NAME_LENGTH].rstrip()
 
 
 def _portable_pattern(text: str) -> str:
@@ -161,6 +162,8 @@ class ConceptItems(Part):
 
 
 class ConceptSet(Part):
+    display_keys = frozenset({"description", "criteria"})
+
     id: Whole
     name: Label = ""
     expression: ConceptItems

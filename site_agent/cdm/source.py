@@ -19,6 +19,7 @@ _QUERY = re.compile(r"\?(?=\w[\w.-]*=)")
 _CREDENTIALS = re.compile(r"([^:/]*):(.*)@(.*)", re.DOTALL)
 _HOST_AND_BAD_PORT = re.compile(r"[^\[@/:]*:(?!\d+([/,]|$))")
 _SECRET = re.compile(r"(password|pwd|token|private_?key)\s*$|secret|account\.key", re.IGNORECASE)
+_PASSWORD_SETTING = re.compile(r"(password|passwd|\bpass|pwd)\s*=", re.IGNORECASE)
 _URL_SETTINGS = {
     "cdm_schema": "cdm_schema",
     "schema": "cdm_schema",
@@ -61,7 +62,7 @@ class CdmSource(Document):
             given = {key: value for key, value in values.items() if value is not None}
             settings = _split_url(url[1].lower(), url[2])
             return settings | given | {"location": settings["location"]}
-        if re.search(r"(password|pwd)\s*=|:.+@", location, re.IGNORECASE):
+        if _may_hold_password(location):
             raise IpevError(
                 "The CDM looks like a connection string. "
                 "Give a URL instead, such as postgresql://user@host:5432/database."
@@ -72,6 +73,15 @@ class CdmSource(Document):
     def _has_room_to_work(self) -> Self:
         if self.memory_bytes is not None and self.memory_bytes < 50_000_000:
             raise IpevError("The CDM's memory limit is too low for any query. Give at least 50MB.")
+        return self
+
+    @model_validator(mode="after")
+    def _vocabulary_is_no_server(self) -> Self:
+        if self.vocabulary and ("://" in self.vocabulary or _may_hold_password(self.vocabulary)):
+            raise IpevError(
+                "The vocabulary cannot be a URL. Name a schema of the CDM's own database, or for "
+                "files a folder, zip or DuckDB file."
+            )
         return self
 
     @property
@@ -131,20 +141,32 @@ def _split_url(scheme: str, rest: str) -> dict[str, str]:
         settings["password"] = unquote(credentials[2])
         address = f"{credentials[1]}@{credentials[3]}"
     elif _HOST_AND_BAD_PORT.match(address):
-        raise IpevError(
-            "The CDM's URL should look like postgresql://user@host:5432/database. "
-            f"Give the password in {PASSWORD_VARIABLE}."
-        )
+        raise _misshapen_url()
     for_driver = []
     for parameter in filter(None, "".join(query).split("&")):
-        key, _, value = parameter.partition("=")
+        key, equals, value = parameter.partition("=")
+        if not equals:  # It may be the rest of a password that holds `&`.
+            raise _misshapen_url()
         if setting := _URL_SETTINGS.get(key.lower()):
             settings[setting] = unquote(value)
         else:
             _refuse_secret(key)
             for_driver.append(parameter)
     kept = "?" + "&".join(for_driver) if for_driver else ""
+    if _PASSWORD_SETTING.search(address + kept):
+        raise _misshapen_url()
     return settings | {"location": f"{scheme}://{address}{kept}"}
+
+
+def _may_hold_password(path: str) -> bool:
+    return bool(_PASSWORD_SETTING.search(path) or re.search(":.+@", path))
+
+
+def _misshapen_url() -> IpevError:
+    return IpevError(
+        "The CDM's URL should look like postgresql://user@host:5432/database?name=value. "
+        f"Give the password in {PASSWORD_VARIABLE}."
+    )
 
 
 def _refuse_secret(key: str) -> None:

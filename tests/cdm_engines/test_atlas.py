@@ -165,3 +165,23 @@ def test_concepts_tables_and_words(read):
         "Exit: at the end of observation.",
         "Concepts of “Set 0”: 11 with descendants, 12 with descendants.",
     ]
+
+
+def test_what_later_versions_of_atlas_add_changes_nothing(read, caplog):
+    plain = with_rule(
+        all_of(counted({"DrugEra": {"CodesetId": 0}}), counted({"ObservationPeriod": {}}))
+    )
+    often = {"Type": 2, "Count": 1, "CountMethod": "ALL", "IsDistinct": False}
+    events = [
+        {"DrugEra": {"CodesetId": 0, "EraTypeExclude": False}},
+        {"ObservationPeriod": {"CodesetId": None, "PeriodTypeExclude": False}},
+    ]
+    later = with_rule(all_of(*(counted(event, Occurrence=often) for event in events))) | {
+        "expressionType": "SIMPLE_EXPRESSION",
+        "ConceptSets": [PLAIN["ConceptSets"][0] | {"description": "Two drugs", "criteria": {}}],
+    }
+    assert read(later) == read(plain)
+    assert not caplog.text
+    often["CountMethod"] = "DISTINCT_CONCEPT"
+    assert read(later) == read(plain)
+    assert "CountMethod has no effect" in caplog.text

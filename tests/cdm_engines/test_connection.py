@@ -112,6 +112,11 @@ def test_an_at_sign_in_a_parameter_does_not_move_the_host():
         "host=db password=s3cr",
         "postgresql://db/omop?sslpassword=s3cr",
         "postgresql://a:s3cr?x=y@db",
+        "postgresql://db/omop password=s3cr",
+        "postgresql://db/omop&password=s3cr",
+        "postgresql://db/omop?passwd=s3cr",
+        "postgresql://db/omop?password=a&s3cr",
+        "postgresql://db/omop?vocabulary=postgresql://a:s3cr@db/words",
     ],
 )
 def test_a_secret_that_cannot_be_set_apart_is_refused_without_being_repeated(location):

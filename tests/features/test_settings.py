@@ -35,6 +35,7 @@ def test_settings_saved_with_a_model_are_read(reference):
 def test_r_arrays_of_one_and_scalars_are_the_same():
     boxed = {"useDemographicsAge": [True], "endDays": [-1], "excludedCovariateConceptIds": [7]}
     plain = {"DemographicsAge": True, "endDays": -1, "excludedCovariateConceptIds": 7}
+    plain |= {"Chads2": None, "includedCovariateIds": {}, "addDescendantsToInclude": []}
     expected = FeatureSettings(analyses=["DemographicsAge"], end_days=-1, excluded_concepts=[7])
     assert from_feature_extraction([boxed]) == from_feature_extraction(plain) == expected
 

@@ -22,6 +22,7 @@ CLEAN = START + (
     [
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         "# A title\n\n---\n" + CLEAN + "\n\n",
         CLEAN.replace("population:", "Population:").replace("risk_window", "Risk-Window"),
         CLEAN.replace("lasso", "LASSO").replace("[local, union]", "Local, Union"),
@@ -57,6 +58,7 @@ def test_a_study_as_people_type_it_equals_the_clean_one(tmp_path, typed):
         ("subgroups: {old: absent.json}", "line 5: subgroups.old: .*absent.json"),
         ("subgroups: {target: frail.json}", "line 5: subgroups: the name 'target' is already"),
         ("subgroups: {very old: frail.json}", "line 5: subgroups.very old: a name is"),
+        ("features: {long_term_start_days: 365}", "line 5: features: .*write -365"),
         ("features: standard", "line 5: features: .*one of default"),
         ("features: {analyses: [Hfrs]}", "line 5: features.analyses: .*Hfrs"),
         ("k: 5", "line 5: k: .*10"),
@@ -110,3 +112,9 @@ def test_the_signed_study_reads_back_unchanged(tmp_path):
 def test_the_gibleed_studies_read_unchanged(reference, name, designs):
     draft = read_study(reference.parent / "studies" / "gibleed" / f"{name}.yaml")
     assert [design.name for design, _ in draft.splits] == designs
+
+
+def test_a_site_named_for_norway_keeps_its_name(tmp_path):
+    path = write_study(tmp_path, CLEAN.split("sites:")[0] + "sites: [NO, SE]\ncontributors: [NO]")
+    assert list(read_study(path).sites) == ["NO", "SE"]
+    assert list(read_study(path).contributors) == ["NO"]
