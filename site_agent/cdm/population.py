@@ -11,6 +11,7 @@ import pyarrow as pa
 from protocol.population import AttritionStep, PopulationSettings
 from site_agent.cdm.connection import Cdm
 from site_agent.cdm.entries import days, first_of_each, observation_periods, people, uploaded
+from site_agent.people import count_people, is_first_row
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ def study_population(
     if settings.first_exposure_only:
         candidates = np.flatnonzero(in_study)
         steps["first_exposure"] = np.zeros(len(index), bool)
-        steps["first_exposure"][candidates[_is_new(subjects[candidates])]] = True
+        steps["first_exposure"][candidates[is_first_row(subjects[candidates])]] = True
     if settings.washout_days:
         steps["washout"] = index - observed_from >= settings.washout_days
     if settings.remove_prior_outcome:
@@ -108,8 +109,10 @@ def study_population(
     kept, attrition = np.ones(len(index), bool), []
     for step, passes in steps.items():
         kept &= passes
-        counts = (*_rows_and_people(subjects[kept]), *_rows_and_people(subjects[kept & outcome]))
-        attrition.append(Attrition(step, *counts))
+        left, cases = subjects[kept], subjects[kept & outcome]
+        attrition.append(
+            Attrition(step, len(left), count_people(left), len(cases), count_people(cases))
+        )
     return Population(np.flatnonzero(kept), outcome[kept], attrition)
 
 
@@ -129,13 +132,3 @@ def _entered_between(
     is_member = np.searchsorted(members, subjects, side="right") > place
     before = np.searchsorted(starts, (place << 32) + first)
     return is_member & (np.searchsorted(starts, (place << 32) + last, side="right") > before)
-
-
-def _is_new(sorted_subjects: np.ndarray) -> np.ndarray:
-    is_new = np.ones(len(sorted_subjects), bool)
-    is_new[1:] = sorted_subjects[1:] != sorted_subjects[:-1]
-    return is_new
-
-
-def _rows_and_people(sorted_subjects: np.ndarray) -> tuple[int, int]:
-    return len(sorted_subjects), int(_is_new(sorted_subjects).sum())

@@ -1,12 +1,13 @@
 """Which features may be used at all: those with a cut point that passes the gate on both sides."""
 
 import numpy as np
+from numba import njit
 from scipy.sparse import csr_array
 
-from site_agent.disclosure.gate import Gate, count_people
-from site_agent.learning.compiled import compiled
+from site_agent.disclosure.gate import Gate
 from site_agent.learning.counts import Counts
 from site_agent.learning.splits import Split
+from site_agent.people import count_people, is_first_row
 
 
 def eligible_columns(
@@ -31,7 +32,7 @@ def eligible_columns(
 
 def person_classes(person: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """Number each row by its person and outcome: the rows with one number count as one person."""
-    return 2 * np.cumsum(np.diff(person, prepend=person[:1]) != 0) + outcome
+    return 2 * (np.cumsum(is_first_row(person)) - 1) + outcome
 
 
 def _most_rows_of_one(person: np.ndarray) -> int:
@@ -55,7 +56,7 @@ def _has_cut(
     return passes
 
 
-@compiled
+@njit(cache=True, nogil=True)
 def _find_cuts(
     indptr: np.ndarray,
     unit_of: np.ndarray,

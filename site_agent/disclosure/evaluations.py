@@ -15,22 +15,14 @@ from protocol.evaluations import (
 from protocol.released_values import significant
 from protocol.releases import Comparison
 from protocol.study import StudyDraft
-from site_agent.disclosure.feature_use import release_feature_use
-from site_agent.disclosure.gate import Gate, count_people
+from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.risk_tables import Bins
 from site_agent.evaluation import discrimination as ranking
 from site_agent.evaluation.calibration import RiskErrors, risk_errors
-from site_agent.evaluation.groups import Group, first_rows
+from site_agent.evaluation.groups import Group
 from site_agent.evaluation.recalibration import Line, calibration_line, cross_fitted, in_the_large
 from site_agent.evaluation.scores import ClassSizes, Floats, Scores, finite_log_odds, risk_of
-
-__all__ = [
-    "release_comparison",
-    "release_evaluation",
-    "release_feature_use",
-    "too_alike",
-    "withheld",
-]
+from site_agent.people import count_people, first_rows
 
 
 def withheld(group: Group, gate: Gate) -> Evaluation:
@@ -47,15 +39,16 @@ def release_evaluation(
     with_tables: bool,
     recalibrate: bool,
 ) -> Evaluation:
-    if not gate.passes(group.person, group.outcome):
+    counted = group.counted
+    if not all(gate.passes(each.person, each.outcome) for each in {group, counted}):
         return withheld(group, gate)
     log_odds = finite_log_odds(log_odds)
-    events = int(np.count_nonzero(group.outcome))
-    sizes = gate.band_or_half(len(log_odds) - events), gate.band_or_half(events)
+    events = int(np.count_nonzero(counted.outcome))
+    sizes = gate.band_or_half(len(counted.outcome) - events), gate.band_or_half(events)
     scores = Scores.of(log_odds, group.outcome, sizes)
     folds = _folds(group, log_odds, sizes)
     errors = [risk_errors(part) for part in folds or [scores]]
-    decimals = _auroc_decimals(group, gate)
+    decimals = _auroc_decimals(group.counted, gate)
     if folds:
         discrimination, fold_sd = _over_folds(folds, errors, decimals)
     else:
@@ -89,7 +82,7 @@ def release_comparison(
     gate.require(group.person, group.outcome, "held-out rows")
     visiting, own = finite_log_odds(visiting_log_odds), finite_log_odds(own_log_odds)
     difference = ranking.paired_delong(visiting, own, group.outcome)
-    decimals = _auroc_decimals(group, gate)
+    decimals = _auroc_decimals(group.counted, gate)
     lower, upper = _limits(difference.interval, decimals, floor=-1)
     return Comparison(
         difference=round(difference.value, decimals) + 0.0,
@@ -125,11 +118,12 @@ def _tally_people(group: Group) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _evaluation(group: Group, gate: Gate, performance: Performance | None) -> Evaluation:
+    counted = group.counted
     return Evaluation(
         group=group.name,
         rows=group.rows,
-        patients=gate.band(count_people(group.person)),
-        events=gate.band(count_people(group.person[group.outcome])),
+        patients=gate.band(count_people(counted.person)),
+        events=gate.band(count_people(counted.person[counted.outcome])),
         performance=performance,
     )
 

@@ -10,8 +10,9 @@ from protocol.evaluations import MOST_CARRIERS, FeatureUse
 from protocol.models import LinearModel, Model
 from protocol.released_values import significant
 from site_agent.covariates import Covariates
-from site_agent.disclosure.gate import Gate, count_people
+from site_agent.disclosure.gate import Gate
 from site_agent.evaluation.feature_weights import weight_shares
+from site_agent.people import count_people
 
 # Hundreds of models visit one matrix, which is read once for all of them.
 _COLUMNS: WeakKeyDictionary[Covariates, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()

@@ -6,13 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocol.errors import Code, StepError
+from site_agent.people import count_people
 
 SMALLEST_BAND = 10
-
-
-def count_people(person: NDArray[np.int64]) -> int:
-    """Count different people. Rows are in order of person, so each change is a new one."""
-    return int(np.count_nonzero(person[1:] != person[:-1])) + 1 if len(person) else 0
 
 
 @dataclass(frozen=True)

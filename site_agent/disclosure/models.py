@@ -7,7 +7,8 @@ import numpy as np
 from protocol.features import FeatureSettings
 from protocol.models import LinearModel
 from protocol.released_values import significant
-from site_agent.disclosure.gate import Gate, count_people
+from site_agent.disclosure.gate import Gate
+from site_agent.people import count_people
 
 
 def rounded(numbers: np.ndarray, figures: int) -> np.ndarray:

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from protocol.released_values import FIRST_LOCAL_CONCEPT, plain_text
 from protocol.releases import AGE_GROUPS, Characteristics, Remaining, Spread, Summary
-from site_agent.disclosure.gate import Gate, count_people
+from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.risk_tables import SEXES
-from site_agent.evaluation.groups import first_rows
+from site_agent.people import count_people, first_rows
 
 if TYPE_CHECKING:
     from site_agent.cdm.population import Population

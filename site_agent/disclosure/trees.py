@@ -5,16 +5,17 @@ threshold comes from a patient's value, and no rounding afterwards can move anyo
 """
 
 import numpy as np
+from numba import njit
 from scipy.sparse import csc_array, csr_array
 
 from protocol.analyses import ANALYSES, Shape
 from protocol.features import FeatureSettings
 from protocol.models import LEAF, Recalibration, Tree, TreeModel
 from site_agent.disclosure.eligibility import person_classes
-from site_agent.disclosure.gate import Gate, count_people
+from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.models import banded, rounded
-from site_agent.learning.compiled import compiled
 from site_agent.learning.ensembles import Ensemble, Nodes
+from site_agent.people import count_people
 
 
 def _ladder(smallest_power: int, below: list[float]) -> np.ndarray:
@@ -122,7 +123,7 @@ def tree_model(
     )
 
 
-@compiled
+@njit(cache=True, nogil=True)
 def _prune(
     indptr: np.ndarray,
     indices: np.ndarray,

@@ -19,10 +19,9 @@ class Group:
     age: np.ndarray
     gender_concept_id: np.ndarray
     fold: np.ndarray | None = None
+    first_repeat: "Group | None" = None
 
-
-def first_rows(person: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Where each person's rows begin."""
-    is_first = np.ones(len(person), dtype=bool)
-    is_first[1:] = person[1:] != person[:-1]
-    return np.flatnonzero(is_first)
+    @property
+    def counted(self) -> "Group":
+        """Whose bands stand for these rows: many roundings of one count average to the truth."""
+        return self.first_repeat or self

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from site_agent.evaluation.groups import Group, first_rows
+from site_agent.evaluation.groups import Group
 from site_agent.evaluation.scores import ClassSizes, Floats
+from site_agent.people import first_rows
 
 CROSS_FITS = 5
 MOST_PASSES = 200

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numba import njit
 from scipy.sparse import coo_array, csr_array
 from scipy.special import log_expit
 
 from protocol.models import AverageModel, LinearModel, Model, TreeModel
 from site_agent.covariates import Covariates
-from site_agent.learning.compiled import compiled
 from site_agent.learning.ensembles import Ensemble, Nodes
 
 SCORES_AT_ONCE = 2**25  # 256 MB
@@ -84,7 +84,7 @@ def _tree_log_odds(model: TreeModel, covariates: Covariates) -> np.ndarray:
     return score
 
 
-@compiled
+@njit(cache=True, nogil=True)
 def _multiply(
     indptr: np.ndarray,
     indices: np.ndarray,

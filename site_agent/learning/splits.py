@@ -59,11 +59,14 @@ def split_people(
     is_case[owner[outcome.astype(bool)]] = True
     order = _shuffled(people, "split", seed, repeat)
     fold = np.full(len(people), NEVER_HELD_OUT, np.int8)
+    # Rounded as one share, so that 80/10/10 and a test set of 20% train on the very same people.
+    # Two models whose training rows differ by one person would describe that person.
+    shares = design.test, round(design.test + design.validation, 9)
     for members in (order[is_case[order]], order[~is_case[order]]):
-        tested, validated = (int(len(members) * s + 0.5) for s in (design.test, design.validation))
+        tested, set_aside = (int(len(members) * share + 0.5) for share in shares)
         rest = members[tested:]
         fold[members[:tested]] = TEST
-        fold[rest[:validated]] = 0
+        fold[members[tested:set_aside]] = 0
         if design.folds:
             fold[rest] = np.arange(len(rest)) % design.folds
     return Split(fold[owner], design)

@@ -1,7 +1,8 @@
 """One outcome's rows at a site: its population, its splits and the groups that are evaluated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,12 @@ class PlacedGroup:
     releasable: bool
 
 
+class _Division(NamedTuple):
+    split: Split
+    held_out: list[PlacedGroup]
+    trained: list[PlacedGroup]
+
+
 class OutcomeRows:
     def __init__(self, study: Study, outcome: str, snapshot: Snapshot, gate: Gate) -> None:
         self._study = study
@@ -53,6 +60,7 @@ class OutcomeRows:
         self._gate = gate
         self._outcome_rows = snapshot.cohort(study.outcomes[outcome])
         self.target = Cases(snapshot.entries(study.target), self._outcome_rows, study)
+        self._divisions: dict[tuple[Design, int], _Division] = {}
 
     @cached_property
     def subgroups(self) -> dict[str, np.ndarray]:
@@ -78,28 +86,44 @@ class OutcomeRows:
         return placed
 
     def split(self, design: Design, repeat: int) -> Split:
-        target = self.target
-        return split_people(target.person, target.outcome, design, self._study.seed, repeat)
+        return self._divided(design, repeat).split
 
-    def held_out(self, split: Split) -> list[PlacedGroup]:
+    def held_out(self, design: Design, repeat: int) -> list[PlacedGroup]:
         """Rows of the people whom no model of this split was fitted or tuned on."""
-        placed = self._within_target("test", split.test, self.whole) if split.test.any() else []
-        seen = self.target.person[~split.test]
+        return self._divided(design, repeat).held_out
+
+    def internal(self, design: Design, repeat: int) -> list[PlacedGroup]:
+        """Where a site judges its own model. The first group gives the internal estimate."""
+        _, held_out, trained = self._divided(design, repeat)
+        return [*held_out, *trained] if design.test else [*trained, *held_out]
+
+    def _divided(self, design: Design, repeat: int) -> _Division:
+        """Steps come in order of split, so only the latest and its first repeat are kept."""
+        if (design, repeat) not in self._divisions:
+            division, kept = self._divide(design, repeat), {}
+            if repeat > 1:
+                first = kept[design, 1] = self._divided(design, 1)
+                division = division._replace(
+                    held_out=_counted_as(first.held_out, division.held_out),
+                    trained=_counted_as(first.trained, division.trained),
+                )
+            self._divisions = kept | {(design, repeat): division}
+        return self._divisions[design, repeat]
+
+    def _divide(self, design: Design, repeat: int) -> _Division:
+        target = self.target
+        split = split_people(target.person, target.outcome, design, self._study.seed, repeat)
+        held_out = self._within_target("test", split.test, self.whole) if design.test else []
+        seen = target.person[~split.test]
         for name, cases in self._validation_targets.items():
             unseen = ~np.isin(cases.person, seen)
-            placed.append(self._place(name, name, "test", unseen, [*self.whole, *placed]))
-        return placed
-
-    def internal(self, design: Design, split: Split) -> list[PlacedGroup]:
-        """Where a site judges its own model. The first group gives the internal estimate."""
-        held_out = self.held_out(split)
-        earlier = [*self.whole, *held_out]
+            held_out.append(self._place(name, name, "test", unseen, [*self.whole, *held_out]))
+        earlier, trained = [*self.whole, *held_out], []
         if not design.test and design.folds:
-            return [*self._within_target("cv", split.train, earlier, split.fold), *held_out]
-        if design.test and not self._study.subgroups:
-            return held_out
-        trained = self._within_target("train", split.train, earlier)
-        return [*held_out, *trained] if design.test else [*trained, *held_out]
+            trained = self._within_target("cv", split.train, earlier, split.fold)
+        elif not design.test or self._study.subgroups:
+            trained = self._within_target("train", split.train, earlier)
+        return _Division(split, held_out, trained)
 
     def _within_target(
         self,
@@ -127,3 +151,10 @@ class OutcomeRows:
         group = cases.group(name, rows, kept, fold)
         alike = too_alike(group, [each.group for each in earlier if each.releasable], self._gate)
         return PlacedGroup(group, target, kept, cases.population.rows[kept], not alike)
+
+
+def _counted_as(first: list[PlacedGroup], later: list[PlacedGroup]) -> list[PlacedGroup]:
+    return [
+        replace(placed, group=replace(placed.group, first_repeat=counted.group))
+        for counted, placed in zip(first, later, strict=True)
+    ]

@@ -24,9 +24,9 @@ from site_agent.covariates import Covariates
 from site_agent.disclosure.evaluations import (
     release_comparison,
     release_evaluation,
-    release_feature_use,
     withheld,
 )
+from site_agent.disclosure.feature_use import release_feature_use
 from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.proposals import propose
 from site_agent.disclosure.summaries import release_names, release_summary
@@ -66,7 +66,6 @@ class Workbench:
         self._covariates = cache(self._load_covariates)
         self._rows = lru_cache(1)(self._load_rows)
         self._matrix = lru_cache(3)(self._population_matrix)
-        self._held_out = lru_cache(1)(self._held_out_groups)
 
     def serves(self, source: CdmSource, k: int) -> bool:
         return (source, k) == (self._source, self._gate.k)
@@ -148,7 +147,7 @@ class Workbench:
             names=self._released_names(features, self._concepts(features, model.covariate_ids)),
             tuning=developed.tuning,
             usable_features=developed.usable_features,
-            evaluations=self._evaluate(step, rows.internal(design, split), log_odds),
+            evaluations=self._evaluate(step, rows.internal(design, step.repeat), log_odds),
             feature_use=release_feature_use(model, matrix, rows.target.person, self._gate),
         )
 
@@ -157,7 +156,7 @@ class Workbench:
         self._gate.require(rows.target.person, rows.target.outcome, "study population's rows")
         groups = [*rows.whole] if "all" in step.rows else []
         if "test" in step.rows:
-            groups += self._held_out(step.outcome, _design(step), step.repeat)
+            groups += rows.held_out(_design(step), step.repeat)
         matrix = self._matrix(step.outcome, scored.model.features)
         return Validation(
             evaluations=self._evaluate(
@@ -167,7 +166,7 @@ class Workbench:
         )
 
     def _compare(self, step: Step, visiting: _Scored, own: _Scored) -> Comparison:
-        test = self._held_out(step.outcome, _design(step), step.repeat)[0]
+        test = self._rows(step.outcome).held_out(_design(step), step.repeat)[0]
         pair = (scored.log_odds[TARGET][test.positions] for scored in (visiting, own))
         return release_comparison(test.group, *pair, self._gate)
 
@@ -223,10 +222,6 @@ class Workbench:
     def _population_matrix(self, outcome: str, features: FeatureSettings) -> Covariates:
         kept = self._rows(outcome).target.population.rows
         return self._covariates(TARGET, features).take_rows(kept)
-
-    def _held_out_groups(self, outcome: str, design: Design, repeat: int) -> list[PlacedGroup]:
-        rows = self._rows(outcome)
-        return rows.held_out(rows.split(design, repeat))
 
     def _concepts(self, features: FeatureSettings, covariate_ids: Collection[int]) -> list[int]:
         covariates = self._covariates(TARGET, features)

@@ -3,6 +3,7 @@ import logging
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import logit
 
 from protocol.errors import Code
 from protocol.releases import FailedAttempt, Retry
@@ -152,10 +153,23 @@ def test_a_validation_target_never_holds_a_person_who_was_trained_on(carried, tm
     snapshot = Snapshot(tmp_path / "snapshot", posted, carried.site.settings.cdm)
     rows = OutcomeRows(posted, "event", snapshot, Gate())
     split = rows.split(posted.design, 1)
-    test, wider = (each.group.person for each in rows.internal(posted.design, split))
+    test, wider = (each.group.person for each in rows.internal(posted.design, 1))
     trained = rows.target.person[split.train]
     assert len(trained) > 100 and np.isin(test, wider).all()
     assert sorted([*wider, *trained]) == list(range(FIRST_PERSON, FIRST_PERSON + 900))
+
+
+def test_every_repeat_carries_the_counts_and_prevalence_of_the_first(carried):
+    alone(carried, subgroups={"frail": cohort(FRAIL)}, repeats=6, models=["naive_bayes"])
+    carried.run()
+    baselines = [each.body for each in carried.released() if each.kind == "develop"][::2]
+    counts = {tuple((e.patients, e.events) for e in body.evaluations) for body in baselines}
+    assert (len(baselines), len(counts)) == (6, 1)
+    # Observed risk, as a reader would work it out, must not show each repeat's own band either.
+    trained = [body.evaluations[-1].performance for body in baselines]
+    odds = [logit(each.calibration.mean_risk) + each.calibration.in_the_large for each in trained]
+    assert np.ptp(odds) < 0.04
+    assert len({each.discrimination.auroc for each in trained}) > 3
 
 
 def test_one_agent_serves_several_studies(carried):

@@ -15,7 +15,7 @@ from protocol.features import DEFAULT_FEATURES
 from protocol.models import AverageModel, LinearModel, Tree, TreeModel
 from site_agent.cdm.population import Attrition, Population
 from site_agent.covariates import Covariates
-from site_agent.disclosure.evaluations import release_feature_use
+from site_agent.disclosure.feature_use import release_feature_use
 from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.summaries import release_names, release_summary
 from tests.evaluation.samples import FEMALE, MALE, evaluate, sample

@@ -35,6 +35,15 @@ def test_a_fit_never_learns_from_its_own_fold_or_the_test_set(design):
         assert (rows == (~split.test & learns[split.fold + 1])).all()
 
 
+@pytest.mark.parametrize("people", range(990, 1000))
+def test_designs_that_set_aside_the_same_share_train_on_the_same_people(people):
+    one, other = (
+        split_people(PERSON[:people], OUTCOME[:people], Design.model_validate(name), 1, 1).train
+        for name in ("validation_test", "cv5_test")
+    )
+    assert (one == other).all()
+
+
 def test_a_person_stays_on_one_side_whatever_the_row_order():
     rng = np.random.default_rng(0)
     person = rng.choice([-(2**63), -1, 0, 2**63 - 1, *PERSON], 4000)

@@ -10,11 +10,11 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from protocol.models import LEAF
-from site_agent.disclosure.gate import count_people
 from site_agent.learning.ensembles import Ensemble, Nodes
 from site_agent.learning.splits import sample_people
 from site_agent.learning.task import Fitted, Task
 from site_agent.learning.tree_search import Sample, Settings, fit_trees
+from site_agent.people import count_people
 
 NUDGE = 0.25  # Added to a rank, it never gives zero, which a sparse sum would drop.
 STOPPING_SHARE = 0.1
