@@ -15,6 +15,7 @@ from site_agent.cdm.cohorts import build_cohort
 from site_agent.cdm.connection import Cdm
 from site_agent.cdm.eras import derived_tables
 from site_agent.cdm.features.needs import OF_EVERY_STUDY
+from site_agent.cdm.features.queries import COLUMNS
 from site_agent.cdm.features.scores import concepts_by_point
 from site_agent.cdm.features.vocabulary import concept_rows
 from site_agent.cdm.population import study_population, target_entries
@@ -22,6 +23,7 @@ from site_agent.cdm.readiness import (
     Finding,
     needs_of,
     only_demographics,
+    scratch_refusal,
     table_findings,
     unreadable,
 )
@@ -30,6 +32,10 @@ from site_agent.cdm.tables import TABLES
 log = logging.getLogger(__name__)
 
 _CONCEPTS_SHOWN = 20
+_DATES_THAT_PLACE = {
+    "observation_period": ["observation_period_start_date", "observation_period_end_date"],
+    **{table: [start] for table, (_, start, _) in COLUMNS.items()},
+}
 
 
 def prepare_cdm(
@@ -62,7 +68,7 @@ def check_cdm(cdm: Cdm, study: StudyDraft | None) -> list[Finding]:
         findings = _readiness(cdm, study.cohorts, study.feature_settings, OF_EVERY_STUDY)
     else:
         default = _readiness(cdm, [], [DEFAULT_FEATURES], OF_EVERY_STUDY)
-        essential = table_findings(cdm, needs_of([], [], OF_EVERY_STUDY))
+        essential = table_findings(cdm, needs_of([], [], OF_EVERY_STUDY), derive=False)
         findings = [
             _softened(finding, "It blocks a study that needs it, as the default features do.")
             if finding.only_empty and finding not in essential
@@ -99,7 +105,10 @@ def _readiness(
     feature_settings: Sequence[FeatureSettings],
     also: Iterable[tuple[str, str]] = (),
 ) -> list[Finding]:
-    findings = table_findings(cdm, needs_of(definitions, feature_settings, also))
+    refusal = scratch_refusal(cdm)
+    findings = table_findings(cdm, needs_of(definitions, feature_settings, also), not refusal)
+    if refusal:
+        return [refusal, *findings]
     if {"concept_id", "standard_concept"} <= cdm.columns("concept"):
         concepts = {concept for definition in definitions for concept in definition.concept_ids()}
         for settings in feature_settings:
@@ -147,7 +156,8 @@ def _metadata(cdm: Cdm) -> Iterator[Finding]:
         yield Finding("warning", "The vocabulary version is unknown.", remedy)
     else:
         yield Finding("info", f"The vocabulary version is {version}.")
-    if (sources := count("@cdm.cdm_source") if cdm.columns("cdm_source") else 0) != 1:
+    sources = count("@cdm.cdm_source") if cdm.columns("cdm_source") else 0
+    if sources != 1 and not cdm.problem("cdm_source"):
         message = f"The table cdm_source has {sources} rows, so a refresh is harder to notice."
         yield Finding("warning", message, "Give it exactly one row.")
     if "year_of_birth" in cdm.columns("person"):
@@ -155,6 +165,12 @@ def _metadata(cdm: Cdm) -> Iterator[Finding]:
         if ageless := count("@cdm.person WHERE year_of_birth IS NULL"):
             message = f"People with no year_of_birth, and so no age features: {ageless:,}."
             yield Finding("warning", message, "Fill it in, or remove them as the CDM's rules ask.")
+    for table, dates in _DATES_THAT_PLACE.items():
+        needed = ["person_id", *dates]
+        lacking = " OR ".join(f"{column} IS NULL" for column in needed)
+        if set(needed) <= cdm.columns(table) and (rows := count(f"@cdm.{table} WHERE {lacking}")):
+            message = f"Rows of {table} with no {' or '.join(needed)}, which never count: {rows:,}."
+            yield Finding("warning", message, "Fill these in, or remove the rows.")
 
 
 def _counts(cdm: Cdm, study: StudyDraft) -> Iterator[Finding]:

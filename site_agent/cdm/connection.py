@@ -48,6 +48,7 @@ class Cdm:
         self.engine = engine
         self.remote = engine.remote
         self._found: dict[str, engines.Table | None] = {}
+        self._problems: dict[str, str] = {}
         self._stand_ins: dict[str, str] = {}
         self._scratch: set[str] = set()
         self._result: Generator[pa.RecordBatch, None, None] | None = None
@@ -108,23 +109,19 @@ class Cdm:
 
     def columns(self, table: str) -> set[str]:
         """The site's own table's columns, of those we read. Empty if absent or unreadable."""
-        try:
-            found = self._find(table)
-        except StepError as error:
-            if error.code != Code.CDM_INVALID:
-                raise
-            return set()
+        found = None if self.problem(table) else self._find(table)
         return set(found.columns) if found else set()
 
     def problem(self, table: str) -> str | None:
         """Why a table that is there cannot be read, with the remedy."""
-        try:
-            self._find(table)
-        except StepError as error:
-            if error.code != Code.CDM_INVALID:
-                raise
-            return str(error)
-        return None
+        if table not in self._problems:  # Finding out can take several passes over a large file.
+            try:
+                self._find(table)
+            except StepError as error:
+                if error.code != Code.CDM_INVALID:
+                    raise
+                self._problems[table] = str(error)
+        return self._problems.get(table)
 
     def vocabulary_version(self) -> str:
         for table, rows in (("vocabulary", "vocabulary_id = 'None'"), ("cdm_source", "1 = 1")):

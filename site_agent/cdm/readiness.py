@@ -67,12 +67,9 @@ def needs_of(
     return dict(needs)
 
 
-def table_findings(cdm: Cdm, needs: Needs) -> list[Finding]:
-    """Check the needed tables, and derive the empty era tables among them."""
-    if refusal := _scratch_refusal(cdm):
-        findings = [refusal, *(f for table in needs for f in unreadable(cdm, table, set()))]
-    else:
-        findings = [f for table in sorted(needs) for f in _check(cdm, table, needs[table])]
+def table_findings(cdm: Cdm, needs: Needs, derive: bool) -> list[Finding]:
+    """Check the needed tables, and perhaps derive the empty era tables among them."""
+    findings = [f for table in sorted(needs) for f in _check(cdm, table, needs[table], derive)]
     return list(dict.fromkeys(findings))
 
 
@@ -102,7 +99,7 @@ def only_demographics(cdm: Cdm, feature_settings: Sequence[FeatureSettings]) -> 
             )
 
 
-def _scratch_refusal(cdm: Cdm) -> Finding | None:
+def scratch_refusal(cdm: Cdm) -> Finding | None:
     try:
         with cdm.scratch_scope():
             cdm.upload("probe", pa.table({"probe": [1]}))
@@ -113,7 +110,7 @@ def _scratch_refusal(cdm: Cdm) -> Finding | None:
     return None
 
 
-def _check(cdm: Cdm, table: str, columns: set[str]) -> Iterator[Finding]:
+def _check(cdm: Cdm, table: str, columns: set[str], derive: bool) -> Iterator[Finding]:
     if table not in derived_tables(cdm):
         if problems := list(unreadable(cdm, table, set())):
             yield from problems
@@ -122,7 +119,7 @@ def _check(cdm: Cdm, table: str, columns: set[str]) -> Iterator[Finding]:
         if filled or table not in ERAS:
             yield from unreadable(cdm, table, columns)
         if not filled:
-            yield from _derive(cdm, table) if table in ERAS else [_empty(cdm, table)]
+            yield from _derive(cdm, table) if derive and table in ERAS else [_empty(cdm, table)]
     if table in derived_tables(cdm):
         yield Finding(
             "info",

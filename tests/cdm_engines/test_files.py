@@ -299,3 +299,17 @@ def test_scratch_left_by_a_killed_process_is_removed_and_a_live_one_is_not(folde
 def test_a_table_of_over_a_thousand_shards(folder):
     root = folder({f"death/{n}.csv": f"{HEADER}{n},2020-01-31,\n" for n in range(1100)})
     assert sorted(row["person_id"] for row in read_table(root, "death")) == list(range(1100))
+
+
+def test_a_point_among_decimal_commas_is_not_taken_for_one(folder):
+    root = folder({"measurement.csv": "person_id;value_as_number\n1;2,5\n1;1.500\n1;3,25\n"})
+    with pytest.raises(StepError, match="value_as_number, line 3"):
+        read_table(root, "measurement")
+
+
+def test_every_unreadable_column_is_named_at_once(folder):
+    root = folder({"death.csv": f"{HEADER}1,2020-01-31,none\nP2,2020-01-31,7\n3,soon,7\n"})
+    with pytest.raises(StepError) as refusal:
+        read_table(root, "death")
+    for place in (("cause_concept_id", 2), ("person_id", 3), ("death_date", 4)):
+        assert PLACE.format(*place) in str(refusal.value)

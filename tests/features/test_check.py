@@ -203,7 +203,20 @@ def test_missing_rights_are_named(postgres_admin_url, tmp_path):
         assert blocking.count("may not read") == 2
 
         database.as_admin(f"REVOKE TEMP ON DATABASE {database.name} FROM {database.name}")
+        database.as_admin("DELETE FROM vocab.concept_ancestor")
+        database.as_admin("ALTER TABLE cdm.person DROP year_of_birth")
         with open_cdm(database.source) as cdm:
             blocking = said(check_cdm(cdm, STUDY), "blocking")
         assert "No scratch table can be made" in blocking
+        assert blocking.count("temporary tables") == 1
+        assert "concept_ancestor is empty" in blocking
+        assert "person lacks the columns: year_of_birth" in blocking
         assert blocking.count("may not read") == 2
+
+
+def test_records_without_a_person_or_a_day_are_counted(opened):
+    whole = {"person_id": -5, "procedure_concept_id": 7, "procedure_date": tiny.INDEX}
+    rows = [whole, whole | {"person_id": None}, whole | {"procedure_date": None}]
+    with opened(procedure_occurrence=rows) as cdm:
+        warnings = said(check_cdm(cdm, None), "warning")
+    assert "no person_id or procedure_date, which never count: 2." in warnings

@@ -32,6 +32,8 @@ _SETTINGS = {
 }
 # Errors of these classes are about names, rights and resources, and quote no row.
 _SAFE_CLASSES = ("08", "0A", "25", "3F", "42", "53", "54", "55", "57")
+# A missing privilege, a read-only server, an absent schema.
+_NO_RIGHT = ("42501", "25006", "3F000")
 # A query may sort or hash in several places at once, and each may take `work_mem`.
 _SORTS_AT_ONCE = 16
 
@@ -123,7 +125,13 @@ class PostgreSql(Engine):
                 "owner to grant USAGE on the schema and SELECT on the table.",
             ) from None
         view = f"{quoted(self.scratch_schema or 'pg_temp')}.{self.prefix}cdm_{table}"
-        self.run(f"CREATE VIEW {view} AS SELECT {selection} FROM {name}")
+        try:
+            self.run(f"CREATE VIEW {view} AS SELECT {selection} FROM {name}")
+        except psycopg.Error as error:
+            if error.sqlstate not in _NO_RIGHT:
+                raise
+            # No study can run without scratch tables, but the check can still look at this one.
+            view = f"(SELECT {selection} FROM {name}) AS {table}"
         return Table(view, frozenset(columns))
 
     def explain(self, error: Exception) -> StepError:
@@ -279,7 +287,7 @@ def _explain(error: Exception) -> StepError:
             Code.CDM_UNREACHABLE,
             "The connection to PostgreSQL was lost. Check the server, and retry.",
         )
-    if state in ("42501", "25006", "3F000"):
+    if state in _NO_RIGHT:
         return StepError(
             Code.CDM_INVALID,
             f"PostgreSQL refused: {reason}. The role needs SELECT on the CDM, and either TEMP on "

@@ -59,15 +59,18 @@ _SECONDS = r"""CASE WHEN regexp_full_match({0}, '-?\d{{1,11}}(\.0*)?') THEN CASE
     WHEN CAST({0} AS DOUBLE) NOT BETWEEN -1e5 AND 1e8 OR CAST({0} AS DOUBLE) % 1800 = 0
     THEN DATE '1970-01-01' + CAST(floor(CAST({0} AS DOUBLE) / 86400) AS INTEGER) END END"""
 # A column is read in one of these ways throughout.
-_OTHER_DATES = (
+_OTHER_DATES: tuple[str, ...] = (
     f"COALESCE({_PLAIN_DATE}, {_DAY_FIRST})",
     f"COALESCE({_PLAIN_DATE}, {_MONTH_FIRST})",
     _SECONDS,
 )
+_USUAL = {"integer": _INTEGER, "number": "TRY_CAST({0} AS DOUBLE)", "date": _PLAIN_DATE}
+# Beside 2,5 the value 1.500 may well mean 1500.
+_DECIMAL_COMMA = "CASE WHEN {0} NOT LIKE '%.%' THEN TRY_CAST(replace({0}, ',', '.') AS DOUBLE) END"
 
 _EXPECTED = {
-    "integer": "a whole number of at most 64 bits, written in full",
-    "number": "a number",
+    "integer": "a whole number of at most 64 bits. Export it in full, as digits",
+    "number": "a number spelled like the rest of the column. Write numbers as 1234.5",
     "date": "a date spelled like the rest of the column. Write dates as 2020-12-31",
 }
 
@@ -79,9 +82,9 @@ def load_table(
     columns = _shared_columns(table, shards)
     kinds = {column: TABLES[table][column] for column in columns}
     is_typed = not any(_unchecked(shard, kinds) or isinstance(shard, TextShard) for shard in shards)
-    dates = dict.fromkeys(columns, _PLAIN_DATE)
+    spellings: dict[str, str] = {}
     while True:
-        query = " UNION ALL ".join(_select(shard, kinds, dates) for shard in merged(shards))
+        query = " UNION ALL ".join(_select(shard, kinds, spellings) for shard in merged(shards))
         try:
             database.execute(f"CREATE {'VIEW' if is_typed else 'TABLE'} {name} AS {query}")
             return frozenset(columns)
@@ -92,10 +95,10 @@ def load_table(
             if checked != shards:
                 shards = checked
                 continue
-            unreadable = re.match(r"Invalid Input Error: unreadable (\w+)", str(error))
-            if not unreadable or dates[unreadable[1]] != _PLAIN_DATE:
+            if spellings or not str(error).startswith("Invalid Input Error: unreadable"):
                 raise
-            dates[unreadable[1]] = _other_spelling(database, table, shards, unreadable[1])
+            if not (spellings := _find_spellings(database, table, shards, kinds)):
+                raise
 
 
 def _shared_columns(table: str, shards: list[Shard]) -> list[str]:
@@ -132,13 +135,12 @@ def _is_missing(shard: Shard, column: str) -> str:
     return f"COALESCE({_text(shard, column)} IN {spellings}, true)"
 
 
-def _read(shard: Shard, column: str, kind: Kind, date: str) -> str:
-    """SQL for the value, which is null where the text cannot be read."""
-    text = _text(shard, column)
-    if kind == "number":
-        text = f"replace({text}, ',', '.')" if shard.decimal_comma else text
-        return f"TRY_CAST({text} AS DOUBLE)"
-    return (date if kind == "date" else _INTEGER).format(text)
+def _read(shard: Shard, column: str, kind: Kind, spelling: str, otherwise: str = "NULL") -> str:
+    """SQL for the value, with `otherwise` where the text cannot be read."""
+    return (
+        f"CASE {_shortcut(_stored(shard, column)[0], kind)} WHEN NOT {_is_missing(shard, column)} "
+        f"THEN COALESCE({spelling.format(_text(shard, column))}, {otherwise}) END"
+    )
 
 
 def _shortcut(stored: str, kind: Kind) -> str:
@@ -150,18 +152,15 @@ def _shortcut(stored: str, kind: Kind) -> str:
     return f"WHEN CAST({value} AS VARCHAR) IS NOT DISTINCT FROM {text} THEN {value}"
 
 
-def _select(shard: Shard, kinds: dict[str, Kind], dates: dict[str, str]) -> str:
+def _select(shard: Shard, kinds: dict[str, Kind], spellings: dict[str, str]) -> str:
     values = []
     unchecked = _unchecked(shard, kinds)
     for column, kind in kinds.items():
-        missing = _is_missing(shard, column)
         if column in unchecked:
-            value = _read(shard, column, kind, dates[column])
-            value = (
-                f"CASE {_shortcut(_stored(shard, column)[0], kind)} WHEN NOT {missing} "
-                f"THEN COALESCE({value}, error('unreadable {column}')) END"
-            )
+            spelling = spellings.get(column, _USUAL[kind])
+            value = _read(shard, column, kind, spelling, "error('unreadable')")
         else:
+            missing = _is_missing(shard, column)
             value = _TYPED[kind][1].format(_stored(shard, column)[0], missing=missing)
         values.append(f"{value} AS {column}")
     query = f"SELECT {', '.join(values)} FROM {shard.relation}"
@@ -170,35 +169,53 @@ def _select(shard: Shard, kinds: dict[str, Kind], dates: dict[str, str]) -> str:
     return query
 
 
-def _other_spelling(
-    database: duckdb.DuckDBPyConnection, table: str, shards: list[Shard], column: str
-) -> str:
-    """The one way to read every date of a column. Failing that, say where the trouble is."""
-    kind = TABLES[table][column]
-    shards = [shard for shard in shards if _unchecked(shard, {column: kind})]
-
-    def failures(date: str) -> list[tuple[Shard, int, int]]:
-        found = []
-        for shard in shards:
-            fails = (
-                f"NOT {_is_missing(shard, column)} AND ({_read(shard, column, kind, date)}) IS NULL"
-            )
+def _failures(
+    database: duckdb.DuckDBPyConnection,
+    shards: list[Shard],
+    column: str,
+    kind: Kind,
+    spelling: str,
+) -> list[tuple[Shard, int, int]]:
+    """Each shard with values that are not spelled so, their number, and the first one's row."""
+    found = []
+    for shard in shards:
+        if _unchecked(shard, {column: kind}):
+            fails = f"({_read(shard, column, kind, spelling)}) IS NULL"
+            fails += f" AND NOT {_is_missing(shard, column)}"
             numbered = f"SELECT row_number() OVER () AS n, {fails} AS fails FROM {shard.relation}"
             query = f"SELECT count(*), min(n) FROM ({numbered}) WHERE fails"
             count, first = database.execute(query).fetchall()[0]
             found += [(shard, count, first)] if count else []
-        return found
+    return found
 
-    outcomes = {date: failures(date) for date in _OTHER_DATES[: None if kind == "date" else 1]}
-    fitting = [date for date, failed in outcomes.items() if not failed]
-    if len(fitting) == 1:
-        return fitting[0]
-    if fitting:
-        shard, _, row = failures(_PLAIN_DATE)[0]
-        problem = "the dates could be day first or month first. Write them as 2020-12-31"
-    else:
-        shard, _, row = min(outcomes.values(), key=lambda failed: sum(f[1] for f in failed))[0]
-        problem = f"the value is not {_EXPECTED[kind]}"
-    raise invalid(
-        f"Table {table}, column {column}, {shard.position(row)} of {shard.label}: {problem}."
-    )
+
+def _find_spellings(
+    database: duckdb.DuckDBPyConnection, table: str, shards: list[Shard], kinds: dict[str, Kind]
+) -> dict[str, str]:
+    """The one way to read each column throughout. Failing that, name every column's trouble."""
+    spellings, problems = {}, []
+    for column, kind in kinds.items():
+        if kind not in _USUAL or not (
+            unusual := _failures(database, shards, column, kind, _USUAL[kind])
+        ):
+            continue
+        others = _OTHER_DATES if kind == "date" else ()
+        if kind == "number" and all(shard.decimal_comma for shard in shards):
+            others = (_DECIMAL_COMMA,)
+        outcomes = {way: _failures(database, shards, column, kind, way) for way in others}
+        fitting = [way for way, failed in outcomes.items() if not failed]
+        if len(fitting) == 1:
+            spellings[column] = fitting[0]
+            continue
+        if fitting:
+            shard, _, row = unusual[0]
+            problem = "the dates could be day first or month first. Write them as 2020-12-31"
+        else:
+            nearest = min([*outcomes.values(), unusual], key=lambda f: sum(n for _, n, _ in f))
+            shard, _, row = nearest[0]
+            problem = f"the value is not {_EXPECTED[kind]}"
+        place = f"Table {table}, column {column}, {shard.position(row)} of {shard.label}"
+        problems.append(f"{place}: {problem}.")
+    if problems:
+        raise invalid("\n".join(problems))
+    return spellings
