@@ -13,7 +13,7 @@ from coordinator.results.results import Results
 from coordinator.results.spreadsheets import TABLES, as_csv
 from coordinator.results.views import View
 from protocol.bundle import read_bundle
-from protocol.document import Document
+from protocol.document import Document, Name
 from protocol.errors import IpevError
 from protocol.signing import Envelope
 
@@ -29,6 +29,7 @@ class Manifest(Document):
     """The files that were written here, and so the only ones that may be removed again."""
 
     format: Literal[1] = 1
+    study: Name
     files: tuple[str, ...]
 
 
@@ -42,9 +43,7 @@ def write_results(
     """Verify a study's documents and write its results. `view` picks the model to feature."""
     results = Results(verify(envelopes, lead))
     chosen = results.view(**view)
-    if out.exists() and not out.is_dir():
-        raise IpevError(f"{out} is a file. Give a folder for the results.")
-    earlier, written = _manifest(out), set()
+    earlier, written = earlier_files(out, results.study.name), set()
     try:
         for name, content in files(results, chosen, formats):
             _replace(out / name, content)
@@ -55,7 +54,7 @@ def write_results(
         earlier.clear()
     finally:
         if written:
-            listed = Manifest(files=tuple(sorted(earlier | written)))
+            listed = Manifest(study=results.study.name, files=tuple(sorted(earlier | written)))
             _replace(out / MANIFEST, [listed.model_dump_json(indent=1).encode()])
     return results
 
@@ -128,11 +127,20 @@ def model_texts(results: Results, view: View) -> dict[str, str]:
     return {name: model_text(results.network, export) for name, export in every.items()}
 
 
-def _manifest(out: Path) -> set[str]:
+def earlier_files(out: Path, study: str) -> set[str]:
+    """What this study wrote to the folder before. Another study's results are never replaced."""
+    if out.exists() and not out.is_dir():
+        raise IpevError(f"{out} is a file. Give a folder for the results.")
     try:
-        return set(Manifest.model_validate_json((out / MANIFEST).read_bytes()).files)
+        manifest = Manifest.model_validate_json((out / MANIFEST).read_bytes())
     except (FileNotFoundError, ValidationError):
         return set()
+    if manifest.study != study:
+        raise IpevError(
+            f"{out} holds the results of {manifest.study}, which those of {study} would replace. "
+            "Give another --out folder, or move that one."
+        )
+    return set(manifest.files)
 
 
 def _replace(path: Path, content: Iterable[bytes]) -> None:

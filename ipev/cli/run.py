@@ -47,11 +47,13 @@ def demo(
     study: Annotated[
         str, typer.Option(help="hf-t2dm, prolonged-opioid-use or depression.")
     ] = "hf-t2dm",
-    out: Out = Path("results"),
+    out: Annotated[
+        Path | None, typer.Option(help="The results folder. By default demo-results/STUDY.")
+    ] = None,
     people: Annotated[int | None, typer.Option(help="The size of the whole network.")] = None,
     seed: Annotated[int, typer.Option(help="The simulation's seed.")] = 0,
     full: Annotated[
-        bool, typer.Option("--full", help="The paper's size and, for depression, all 840 models.")
+        bool, typer.Option("--full", help="The paper's size, and its whole analysis.")
     ] = False,
     work: Annotated[Path | None, typer.Option(help="Keep the agents' folders here.")] = None,
 ) -> None:
@@ -65,6 +67,7 @@ def demo(
     with TemporaryDirectory(prefix="ipev-demo-") as folder:
         print(f"Simulating the sites of {study}. Every person in them is made up.", flush=True)
         network = simulate(study, Path(folder), people, seed, full)
+        out = out or Path("demo-results", study + "-full" * full)
         _run_and_show(network.study, network.sites, out, work, network.late)
 
 

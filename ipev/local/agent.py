@@ -7,6 +7,9 @@ import threading
 import time
 from pathlib import Path
 
+from filelock import FileLock
+from numba.core.event import Event, Listener, register
+
 from site_agent.logs import start_log
 from site_agent.loop import Agent
 from site_agent.site import open_site
@@ -20,8 +23,22 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
+class _OneCompilerAtATime(Listener):
+    """On a first run, one agent compiles each kernel, and the others load it from the cache."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = FileLock(path)
+
+    def on_start(self, event: Event) -> None:
+        self._lock.acquire(poll_interval=0.01)
+
+    def on_end(self, event: Event) -> None:
+        self._lock.release()
+
+
 def main(folder: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    register("numba:compiler_lock", _OneCompilerAtATime(folder.parent / "compiler.lock"))
     with open_site(folder) as site:
         start_log(site.folder.log_file, echo=False)
         agent = Agent(site, POLL_SECONDS)

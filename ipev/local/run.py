@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from coordinator.results import Results, write_results
+from coordinator.results.folder import earlier_files
 from coordinator.server import on_loopback
 from coordinator.setup import invite_lead
 from ipev.lead.lead import SETTINGS_FILE, Lead
@@ -21,9 +22,6 @@ from protocol.plan import Step, plan_network
 from protocol.study import Site, Study, StudyDraft
 from protocol.study_file import read_study
 from site_agent.cdm.source import CdmSource
-
-if TYPE_CHECKING:
-    from coordinator.results import Results
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +36,7 @@ def run(
     work: str | Path | None = None,
     late: Collection[str] = (),
     on_progress: Callable[[Steps], None] = lambda steps: None,
-) -> "Results":
+) -> Results:
     """Run a study file on CDMs that this machine can read, and write its results to `out`.
 
     `work` keeps the agents' folders, which hold patient rows, so that a run can be resumed.
@@ -49,6 +47,7 @@ def run(
     sources = {name: _source(name, sites[name], threads) for name in draft.sites}
     if unknown := set(late) - set(sites):
         raise IpevError(f"The late site {min(unknown)} has no CDM. Give it as a site too.")
+    earlier_files(out, draft.name)  # Refused now, rather than when the study has run.
     with ExitStack() as stack:
         folder = stack.enter_context(_work_folder(work, out))
         address = stack.enter_context(on_loopback(folder / "coordinator"))
@@ -69,8 +68,6 @@ def run(
             agent.stop()
             for problem in agent.problems():
                 log.warning("%s: %s", agent.name, problem)
-
-        from coordinator.results import write_results
 
         return write_results(lead.documents(draft.name), out)
 

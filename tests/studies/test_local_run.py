@@ -44,6 +44,10 @@ def test_sites_that_are_small_empty_or_broken_leave_labelled_cells(tmp_path):
         assert MARKER.encode() not in file.read_bytes()
         assert str(FIRST_PERSON)[:8].encode() not in file.read_bytes()
 
+    study.write_text(PLAIN.replace("name: trial", "name: other"))
+    with pytest.raises(ipev.IpevError, match="holds the results of trial"):
+        ipev.run(study, sites, tmp_path / "out")
+
 
 @pytest.mark.slow
 def test_an_agent_that_always_crashes_is_labelled_and_a_resumed_run_mends_it(tmp_path, monkeypatch):
