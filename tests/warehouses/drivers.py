@@ -297,6 +297,7 @@ def databricks(monkeypatch, server):
     from databricks.sql import client, exc
 
     names = {"int64": "bigint", "int32": "int", "double": "double", "date32[day]": "date"}
+    names["timestamp[us]"] = "timestamp"
     conditions = {
         "denied": "INSUFFICIENT_PERMISSIONS",
         "no_table": "TABLE_OR_VIEW_NOT_FOUND",

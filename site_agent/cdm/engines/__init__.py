@@ -1,5 +1,6 @@
 """All that differs between database engines. Each has a module with `connect(source)`."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from contextlib import AbstractContextManager
@@ -80,7 +81,8 @@ def connect(source: CdmSource) -> AbstractContextManager[Engine]:
             f"DuckDB file, or a URL of one of these kinds: {', '.join(SERVERS)}.",
         )
     try:
-        module = import_module(f"{__name__}.{name}")
+        with warnings.catch_warnings(action="ignore"):  # Drivers warn of versions as they load.
+            module = import_module(f"{__name__}.{name}")
     except ImportError as error:
         extra = name.partition("_")[0]
         raise StepError(

@@ -33,6 +33,7 @@ _NETWORK_ERRORS = (connector.OperationalError, connector.InterfaceError, HTTPErr
 class Databricks(SparkSql):
     product = "Databricks"
     driver_errors = (connector.Error, HTTPError, OSError)
+    loggers = ("databricks.sql",)
     rights = "USE CATALOG, USE SCHEMA and SELECT on the CDM, and CREATE TABLE on the scratch schema"
 
     def __init__(self, connection: Connection, source: CdmSource, address: Address) -> None:

@@ -43,6 +43,7 @@ class Snowflake(Warehouse):
     product = "Snowflake"
     dialect = "snowflake"
     driver_errors = (connector.Error,)
+    loggers = ("snowflake.connector",)
     rights = (
         "USAGE on a warehouse, the database and the schemas, and SELECT on every table that is "
         "read; create an absent table empty"

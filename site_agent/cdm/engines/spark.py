@@ -1,5 +1,6 @@
 """Spark on this machine. Its Java process lasts as long as the connection, and no longer."""
 
+import logging
 import re
 import secrets
 import shutil
@@ -42,6 +43,7 @@ class LocalSpark(Spark):
     """Scratch tables and results are Parquet files in a private folder, so no schema is needed."""
 
     driver_errors = (PySparkException, Py4JError, ConnectionError)
+    loggers = ("py4j",)
     rights = "to read the CDM, and to write in the scratch folder"
     has_temporary_tables = True
 
@@ -151,6 +153,7 @@ def _started(configuration: SparkConf, address: Address) -> Iterator[SparkContex
             Code.CDM_UNREACHABLE,
             "Spark did not start. It needs Java 17 or newer, on the PATH or in JAVA_HOME.",
         ) from None
+    logging.getLogger().addFilter(_is_not_py4js)
     on_interrupt = signal.getsignal(signal.SIGINT)
     with ExitStack() as stack:
         stack.callback(_end, gateway)
@@ -160,6 +163,11 @@ def _started(configuration: SparkConf, address: Address) -> Iterator[SparkContex
             signal.signal(signal.SIGINT, on_interrupt)  # PySpark's handler would outlast Java.
         stack.callback(_stop, context)
         yield context
+
+
+def _is_not_py4js(record: logging.LogRecord) -> bool:
+    """When Java ends, Py4J logs a traceback through the root logger, and then raises it."""
+    return Path(record.pathname).parent.name != "py4j"
 
 
 def _stop(context: SparkContext) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections import defaultdict
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,6 +16,8 @@ from site_agent.cdm.engines.address import Address
 from site_agent.cdm.engines.spark_sql import SparkSql
 from site_agent.cdm.source import CdmSource
 from site_agent.cdm.tables import TABLES
+
+warnings.filterwarnings("ignore", "PySpark does not .* pandas")  # Only Arrow is used.
 
 # Results must not depend on a cluster's defaults. Without ANSI, a failed cast gives NULL.
 SETTINGS = {
@@ -38,7 +41,7 @@ class Spark(SparkSql):
         self.clinical = folder or self.clinical
         self.vocabulary = source.vocabulary or self.clinical
         self._files: dict[str, dict[str, list[PurePosixPath]]] = {}
-        # PySpark prints each failed query's error, and the value that it may quote.
+        # These have a class of their own, and print the value that a query failed on.
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 

@@ -4,6 +4,7 @@ SqlRender sees only placeholders, such as `ipev_cdm_person`, and the true names 
 It would otherwise rewrite a schema named `text`, or put BigQuery's names in lower case.
 """
 
+import logging
 import re
 import secrets
 from abc import abstractmethod
@@ -56,6 +57,8 @@ class Warehouse(Engine):
     """The date of some text, `{}`, that reads like 20201231."""
     default_schema: str | None = None
     has_temporary_tables = False
+    loggers: tuple[str, ...] = ()
+    """Where the driver logs errors in full, with the values that they may quote."""
 
     def __init__(self, source: CdmSource, address: Address) -> None:
         self.address = address
@@ -65,6 +68,8 @@ class Warehouse(Engine):
         self._stored_names: dict[str, str] = {}
         self._selections: dict[str, str] = {}
         self._scratch: dict[str, str] = {}
+        for name in self.loggers:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
 
     @abstractmethod
     def execute(self, statement: str) -> None: ...
