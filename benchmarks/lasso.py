@@ -30,6 +30,7 @@ from ipev.lasso import LassoCV
 
 HERE = Path(__file__).parent
 LOSS_AGREEMENT = 0.0005
+TIE = 0.0001  # Between penalties whose losses are this close, each solver's tolerance decides.
 
 
 class Shape(NamedTuple):
@@ -99,10 +100,13 @@ def run_peer(name: str, command: list[str], folder: str, ours: Timed) -> tuple[f
         print(f"  {name} failed: {run.stderr.strip().splitlines()[-1:]}")
         return None
     seconds, *losses = map(float, run.stdout.split())
-    same_penalty = np.argmin(losses) == np.argmin(ours.model.held_out_losses_)
+    regret = losses[np.argmin(ours.model.held_out_losses_)] / min(losses) - 1
+    choice = (
+        "same penalty" if regret == 0 else f"ANOTHER penalty, which it finds {regret:.4%} better"
+    )
     gap = abs(ours.model.held_out_losses_.min() / min(losses) - 1)
-    print(f"  {name}: {seconds:.2f} CPU s; same penalty: {same_penalty}; loss differs by {gap:.4%}")
-    return seconds, bool(same_penalty and gap < LOSS_AGREEMENT)
+    print(f"  {name}: {seconds:.2f} CPU s; {choice}; loss differs by {gap:.4%}")
+    return seconds, bool(regret < TIE and gap < LOSS_AGREEMENT)
 
 
 def measure(name: str, peers: dict[str, list[str]]) -> bool:
