@@ -76,10 +76,11 @@ class YamlFile:
         mapping: dict[str, Any] = {}
         while not loader.check_event(yaml.MappingEndEvent):
             key = loader.get_event()
+            line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarEvent):
                 raise self.error(at, "a key must be plain text. Write `key: value`")
             here = (*at, key.value)
-            self._lines[tuple(map(setting_name, here))] = key.start_mark.line + 1
+            self._lines[tuple(map(setting_name, here))] = line
             if key.value in mapping:
                 raise self.error(here, "given twice. Keep one")
             mapping[key.value] = self._read(here, depth + 1)
