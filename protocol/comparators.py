@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from protocol.analyses import ANALYSES, Analysis, Shape, Window, analysis_of
 from protocol.coefficient_table import Coefficients, Term, coefficients_of, read_terms
-from protocol.document import Document
+from protocol.document import Document, Name
 from protocol.errors import IpevError
 from protocol.features import AGE_SEX, FeatureSettings
 from protocol.model_file import first_problem, read_model_file
@@ -40,6 +40,7 @@ class _Spec(Document):
     coefficients: dict[str, str] | None = None
     features: Any = None
     outcome: str | None = None
+    developed_at: Name | None = None
 
 
 def read_comparator(
@@ -57,7 +58,7 @@ def read_comparator(
     if outcome is None or outcome not in outcomes:
         raise IpevError(f"outcome: say what the model predicts, one of {', '.join(outcomes)}")
 
-    model, features = _read(parsed, folder, study_features)
+    model, features, origin = _read(parsed, folder, study_features)
     if model.intercept is None:
         raise IpevError("the model has no intercept. Add a row (Intercept), or give `intercept`")
     try:
@@ -72,7 +73,9 @@ def read_comparator(
     except ValidationError as error:
         raise IpevError(f"{first_problem(error)}. Check the model's numbers") from None
     names = {covariate: plain_text(name) for covariate, name in sorted(model.names.items())}
-    return Comparator(outcome=outcome, model=linear, covariate_names=names)
+    if "developed_at" in parsed.model_fields_set:
+        origin = parsed.developed_at
+    return Comparator(outcome=outcome, developed_at=origin, model=linear, covariate_names=names)
 
 
 def is_released_model(path: Path) -> bool:
@@ -83,16 +86,19 @@ def is_released_model(path: Path) -> bool:
 
 def _read(
     spec: _Spec, folder: Path, study_features: FeatureSettings
-) -> tuple[Coefficients, FeatureSettings]:
+) -> tuple[Coefficients, FeatureSettings, str | None]:
+    """The model, its features and, if its file says so, the site that developed it."""
     if (spec.file is None) == (spec.coefficients is None):
         raise IpevError("give either `file`, or `intercept` and `coefficients`")
     path = path_in(folder, spec.file) if spec.file is not None else None
     if path and (path.is_dir() or path.suffix.lower() == ".json"):
         if spec.where or spec.intercept or spec.features:
-            raise IpevError(f"{path.name} is a whole model. Leave out all but `file` and `outcome`")
+            raise IpevError(
+                f"{path.name} is a whole model. Leave out `where`, `intercept` and `features`"
+            )
         if is_released_model(path):
             return _read_released(path)
-        return read_plp_model(path if path.is_dir() else path.parent)
+        return *read_plp_model(path if path.is_dir() else path.parent), None
 
     terms = read_terms(path, spec.where) if path else []
     for covariate, value in (spec.coefficients or {}).items():
@@ -113,17 +119,18 @@ def _read(
             "and the short-term one since. Say which this model used, as in "
             f"start_days: {{{_ONCE_LONG.name}: -365}}, or keep its covariate_name column"
         )
-    return model, features
+    return model, features, None
 
 
-def _read_released(path: Path) -> tuple[Coefficients, FeatureSettings]:
+def _read_released(path: Path) -> tuple[Coefficients, FeatureSettings, str]:
     file = read_model_file(path)
     if not isinstance(file.model, LinearModel):
         raise IpevError(f"{path.name} is not a linear model, and only those can be comparators")
     line = file.recalibration or Recalibration(intercept=0, slope=1)
     values = {covariate: line.slope * value for covariate, value in file.model.coefficients.items()}
     intercept = line.intercept + line.slope * file.model.intercept
-    return Coefficients(intercept, values, file.covariate_names), file.model.features
+    model = Coefficients(intercept, values, file.covariate_names)
+    return model, file.model.features, file.developed_at
 
 
 def _analysis(covariate: int) -> Analysis:

@@ -55,6 +55,11 @@ class Design(Document):
         return self
 
     @property
+    def set_aside(self) -> float:
+        """The share of people that the final model is not fitted to."""
+        return round(self.test + self.validation, 9)
+
+    @property
     def name(self) -> str:
         if self.folds:
             return f"cv{self.folds}_test" if self.test else f"cv{self.folds}"

@@ -210,6 +210,8 @@ class _Planning:
         """Validate each model from elsewhere and, for context, compare it with the site's own."""
         study = self.study
         for name, comparator in study.comparators.items():
+            if comparator.developed_at == site:
+                continue  # It was trained on these people, and nobody knows any more on which.
             population = self._populations[comparator.outcome]
             key = _Recipe(population, name, IMPORTED, "").at(IMPORTED)
             settings = digest_of(self._evaluation, name, comparator.model)

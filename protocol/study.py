@@ -50,9 +50,10 @@ class Selection(Document):
 
 
 class Comparator(Document):
-    """An existing model, validated at every site for one of the study's outcomes."""
+    """An existing model, validated for one outcome at every site but the one that developed it."""
 
     outcome: Name
+    developed_at: Name | None = None
     model: LinearModel
     covariate_names: dict[CovariateId, Line] = Field(default_factory=dict)
 

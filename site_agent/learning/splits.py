@@ -61,7 +61,7 @@ def split_people(
     fold = np.full(len(people), NEVER_HELD_OUT, np.int8)
     # Rounded as one share, so that 80/10/10 and a test set of 20% train on the very same people.
     # Two models whose training rows differ by one person would describe that person.
-    shares = design.test, round(design.test + design.validation, 9)
+    shares = design.test, design.set_aside
     for members in (order[is_case[order]], order[~is_case[order]]):
         tested, set_aside = (int(len(members) * share + 0.5) for share in shares)
         rest = members[tested:]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from protocol.designs import Design
+from protocol.errors import Code, StepError
 from protocol.evaluations import Rows
 from protocol.study import TARGET, Study
 from site_agent.cdm.population import entered_by_index, study_population
@@ -15,6 +16,7 @@ from site_agent.disclosure.evaluations import too_alike
 from site_agent.disclosure.gate import Gate
 from site_agent.evaluation.groups import Group
 from site_agent.learning.splits import Split, split_people
+from site_agent.people import count_people
 from site_agent.steps.snapshot import Snapshot
 
 
@@ -88,6 +90,19 @@ class OutcomeRows:
     def split(self, design: Design, repeat: int) -> Split:
         return self._divided(design, repeat).split
 
+    def require_distinct(self, design: Design) -> None:
+        """Two models whose training rows differ by a few people would describe those few."""
+        k, people = self._gate.k, self._gate.lower_edge(count_people(self.target.person))
+        shares = list(dict.fromkeys(each.set_aside for each, _ in self._study.splits))
+        for earlier in shares[: shares.index(design.set_aside)]:
+            # One design's training rows lie within the other's. Each class rounds by under one.
+            if abs(earlier - design.set_aside) * people < k + 2:
+                raise StepError(
+                    Code.TOO_FEW_PATIENTS,
+                    "Too few people tell these training rows from those of an earlier design. "
+                    "Use a wider cohort, or test shares that are equal or further apart.",
+                )
+
     def held_out(self, design: Design, repeat: int) -> list[PlacedGroup]:
         """Rows of the people whom no model of this split was fitted or tuned on."""
         return self._divided(design, repeat).held_out
@@ -149,7 +164,14 @@ class OutcomeRows:
     ) -> PlacedGroup:
         cases = self.target if target == TARGET else self._validation_targets[target]
         group = cases.group(name, rows, kept, fold)
-        alike = too_alike(group, [each.group for each in earlier if each.releasable], self._gate)
+        # A twin stays withheld in every part. Which parts happen to hold none of the few people
+        # who set it apart would tell how few they are.
+        is_twin = any(
+            (each.group.name, each.group.rows) == (name, "all") and not each.releasable
+            for each in earlier
+        )
+        released = [each.group for each in earlier if each.releasable]
+        alike = is_twin or too_alike(group, released, self._gate)
         return PlacedGroup(group, target, kept, cases.population.rows[kept], not alike)
 
 

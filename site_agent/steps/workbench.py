@@ -121,6 +121,7 @@ class Workbench:
         shared = key.feature_set in SUPERSETS
         superset = inputs.superset(step, key.feature_set, self._read) if shared else None
         rows, features = self._rows(step.outcome), inputs.features_of(study, key)
+        rows.require_distinct(design)
         split, matrix = rows.split(design, step.repeat), self._matrix(step.outcome, features)
         developed = develop_model(
             matrix,

@@ -147,6 +147,24 @@ def test_a_group_that_differs_from_an_earlier_one_by_a_few_people_is_withheld(ca
     }
 
 
+def test_a_twin_is_withheld_even_where_its_few_people_are_not(carried, tmp_path):
+    posted = carried.study(subgroups={"nearly-all": any_of(TARGET, excluding=RARE)})
+    snapshot = Snapshot(tmp_path / "snapshot", posted, carried.site.settings.cdm)
+    rows = OutcomeRows(posted, "event", snapshot, Gate())
+    pairs = [rows.held_out(posted.design, repeat) for repeat in range(1, 11)]
+    assert any((target.kept == twin.kept).all() for target, twin in pairs)
+    assert all(target.releasable and not twin.releasable for target, twin in pairs)
+
+
+def test_a_design_that_trains_on_nearly_the_same_people_gives_no_model(carried):
+    designs = ["cv3_test", {"folds": 5, "test": 0.205}, "validation_test", "cv3"]
+    alone(carried, compare_designs={"designs": designs}, models=["naive_bayes"])
+    carried.run()
+    codes = [step.code for step in carried.steps() if step.kind == "develop"]
+    assert codes[:4] == [None, None, Code.TOO_FEW_PATIENTS, Code.TOO_FEW_PATIENTS]
+    assert codes[4:] == [None] * 4
+
+
 def test_a_validation_target_never_holds_a_person_who_was_trained_on(carried, tmp_path):
     frail = cohort(FRAIL)
     posted = carried.study(target=frail, validation_targets={"wider": cohort(TARGET)})

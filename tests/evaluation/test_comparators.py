@@ -10,9 +10,11 @@ from protocol.analyses import ANALYSES
 from protocol.comparators import read_comparator
 from protocol.errors import IpevError
 from protocol.features import DEFAULT_FEATURES, FeatureSettings
+from protocol.plan import plan
+from protocol.progress import Progress
 from protocol.study_file import read_study
 from tests.evaluation.samples import model_file
-from tests.protocol.builders import cohort
+from tests.protocol.builders import cohort, study
 
 GOUT = "condition_era group during day -200 through -1 days relative to index: Gout, acute"
 TABLE = f"""covariate_id,coefficient,max_value,covariate_name
@@ -108,6 +110,19 @@ def test_a_study_file_can_hold_a_comparator(tmp_path):
     )
     model = read_study(tmp_path / "study.yaml").comparators["score"].model
     assert (model.intercept, model.coefficients) == (-3, {1002: 0.04, 8532001: -0.2})
+
+
+def test_a_released_model_is_not_validated_where_it_was_trained(tmp_path):
+    def hosts(spec):
+        posted = study(
+            outcomes={"hf": cohort(200)}, models=[], comparators={"old": read(spec, tmp_path)}
+        )
+        return [s for s in "abc" if any(step.model for step in plan(posted, s, Progress()))]
+
+    model_file(tmp_path, developed_at="b")
+    assert hosts("model.json") == ["a", "c"]
+    assert hosts({"file": "model.json", "developed_at": "c"}) == ["a", "b"]
+    assert hosts({"file": "model.json", "developed_at": None}) == ["a", "b", "c"]
 
 
 def test_a_released_model_brings_its_recalibration(tmp_path):
