@@ -53,7 +53,7 @@ class Tree(Document):
         size = len(self.feature)
         if any(len(part) != size for part in (self.threshold, self.left, self.right, self.value)):
             raise ValueError("a tree's arrays differ in length")
-        children = []
+        children: list[int] = []
         for node, pair in enumerate(zip(self.left, self.right, strict=True)):
             if pair != (LEAF, LEAF):
                 # Children that follow their parent rule out loops.

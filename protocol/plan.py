@@ -6,6 +6,7 @@ so a new version of a study reuses whatever it does not change.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Literal, NamedTuple
 
 from protocol.designs import Design
@@ -103,7 +104,7 @@ def shared_kinds(study: Study, site: str) -> set[StepKind]:
 
 def recipes(study: StudyDraft) -> list[tuple[Learner, str]]:
     """The learner and feature set of each model that a site develops for one split."""
-    asked = [(learner, name) for learner in study.models for name in study.feature_sets]
+    asked: list[tuple[Learner, str]] = list(product(study.models, study.feature_sets))
     if study.parsimonious:
         asked.append((LASSO, PARSIMONIOUS_SET))
     return [(LASSO, AGE_SEX_SET), *asked] if asked else []

@@ -168,8 +168,8 @@ class Workbench:
 
     def _compare(self, step: Step, visiting: _Scored, own: _Scored) -> Comparison:
         test = self._rows(step.outcome).held_out(_design(step), step.repeat)[0]
-        pair = (scored.log_odds[TARGET][test.positions] for scored in (visiting, own))
-        return release_comparison(test.group, *pair, self._gate)
+        theirs, ours = (scored.log_odds[TARGET][test.positions] for scored in (visiting, own))
+        return release_comparison(test.group, theirs, ours, self._gate)
 
     def _evaluate(
         self, step: Step, groups: list[PlacedGroup], log_odds: Callable[[PlacedGroup], np.ndarray]

@@ -65,9 +65,10 @@ def test_a_saved_single_precision_matrix_is_scored_in_double(tmp_path):
     np.testing.assert_allclose(scores, [LINEAR_SCORES, FOREST_SCORES], rtol=1e-14)
 
 
-def test_an_agent_starts_without_the_heavy_libraries():
-    code = (
-        "import sys, site_agent.learning.develop, site_agent.learning.scoring;"
-        "print(*{'numba', 'sklearn', 'xgboost'} & set(sys.modules))"
-    )
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [("loop", {"numba", "sklearn", "xgboost"}), ("steps.workbench", {"sklearn", "xgboost"})],
+)
+def test_an_agent_loads_no_heavy_library_before_a_step_needs_it(module, heavy):
+    code = f"import sys, site_agent.{module}; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
