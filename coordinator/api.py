@@ -105,7 +105,7 @@ def enrol_site(caller: Caller, body: Envelope) -> wire.Done:
 @_route("/studies", "member")
 def list_studies(caller: Caller) -> wire.StudyList:
     """List the caller's studies, each with the cursor at the end of its feed."""
-    return wire.StudyList(studies=tuple(feeds.heads(current().database, caller)))
+    return feeds.listing(current().database, caller)
 
 
 @_route("/studies/<study>/documents", "member")

@@ -4,6 +4,7 @@ import logging
 import socket
 import ssl
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ from protocol.wire import LARGEST_MESSAGE
 
 LOOPBACK = "127.0.0.1"
 THREADS = 32
+THREADS_PER_ADDRESS = 12
 LARGEST_HEADERS = 2**15
 IDLE_SECONDS = 20
 
@@ -112,14 +114,23 @@ class _LateHandshake(BuiltinSSLAdapter):
 
 
 class _Connection(HTTPConnection):
+    server: "_Server"
+
     def communicate(self) -> bool:
-        if isinstance(self.socket, ssl.SSLSocket) and not self.socket.version():
+        # Without TLS the caller is this machine or the proxy, which stands for everyone.
+        if not isinstance(self.socket, ssl.SSLSocket):
+            return super().communicate()
+        with self.server.thread_for(self.remote_addr) as granted:
+            if not granted:
+                log.info("Closed a connection from %s, which has too many.", self.remote_addr)
+                return False
             try:
-                self.socket.do_handshake()
+                if not self.socket.version():
+                    self.socket.do_handshake()
             except OSError as error:
                 log.info("No TLS connection with %s: %s", self.remote_addr, error)
                 return False
-        return super().communicate()
+            return super().communicate()
 
 
 class _Server(wsgi.Server):
@@ -134,6 +145,20 @@ class _Server(wsgi.Server):
             (host, port), app, THREADS, "ipev", request_queue_size=1024, timeout=IDLE_SECONDS
         )
         self.expiration_interval = 0.1  # Also the time that it takes to notice a stop.
+        self._busy: Counter[str | None] = Counter()
+        self._counting = threading.Lock()
+
+    @contextmanager
+    def thread_for(self, address: str | None) -> Iterator[bool]:
+        """A caller that sends slowly holds a thread, so one address may hold only some of them."""
+        with self._counting:
+            self._busy[address] += 1
+            granted = self._busy[address] <= THREADS_PER_ADDRESS
+        try:
+            yield granted
+        finally:
+            with self._counting:
+                self._busy -= Counter([address])
 
     def error_log(self, msg: str = "", level: int = logging.INFO, traceback: bool = False) -> None:
         log.log(level, msg, exc_info=traceback)

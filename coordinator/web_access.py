@@ -18,7 +18,8 @@ def signed_in_lead() -> StudyLead:
 
 
 def my_studies() -> list[StudyHead]:
-    return feeds.heads(current().database, Caller(signed_in_lead().key, is_lead=True))
+    caller = Caller(signed_in_lead().key, is_lead=True)
+    return list(feeds.listing(current().database, caller).studies)
 
 
 def my_study(study_id: str) -> StudyHead:

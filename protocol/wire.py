@@ -63,7 +63,10 @@ class StudyHead(Document):
 
 
 class StudyList(Document):
+    """`closed` once named the calling site, and are no longer served to it."""
+
     studies: tuple[StudyHead, ...]
+    closed: tuple[StudyId, ...] = ()
 
 
 class FeedQuery(Document):

@@ -69,8 +69,11 @@ class Client:
     def enrol(self, envelope: Envelope) -> None:
         self.call("/enrolments", wire.Done, envelope)
 
+    def listing(self) -> wire.StudyList:
+        return self.call("/studies", wire.StudyList)
+
     def studies(self) -> list[StudyHead]:
-        return list(self.call("/studies", wire.StudyList).studies)
+        return list(self.listing().studies)
 
     def feed(self, study_id: str, cursor: int = 0, site: str | None = None) -> Iterator[Feed]:
         while True:

@@ -16,7 +16,8 @@ CREATE TABLE IF NOT EXISTS studies (
     approved TEXT,
     rejected TEXT,
     cursor INTEGER NOT NULL DEFAULT 0,
-    k INTEGER
+    k INTEGER,
+    closed INTEGER NOT NULL DEFAULT 0  -- The coordinator no longer serves it to this site.
 );
 CREATE TABLE IF NOT EXISTS documents (
     position INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -65,6 +66,8 @@ COMMIT;
 
 def connect(path: Path) -> sqlite3.Connection:
     """Use the connection as a context manager to make several changes as one."""
+    if not path.exists():
+        path.touch(mode=0o600)
     database = sqlite3.connect(path, timeout=60, isolation_level="IMMEDIATE")
     database.row_factory = sqlite3.Row
     database.execute("PRAGMA journal_mode = WAL")

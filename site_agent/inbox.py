@@ -17,6 +17,10 @@ from site_agent.settings import Settings
 log = logging.getLogger(__name__)
 
 
+def has_expired(study: Study) -> bool:
+    return datetime.now(UTC).date() > study.expires
+
+
 @dataclass(frozen=True)
 class StoredStudy:
     """The newest version of a study. The four strings are digests of versions."""
@@ -29,16 +33,19 @@ class StoredStudy:
     rejected: str | None
     cursor: int
     k: int | None
+    closed: bool
 
     @property
     def ended(self) -> str | None:
         """Why the site has no part in this version, if it has none."""
         if self.study.withdrawn:
             return "withdrawn by the lead"
-        if datetime.now(UTC).date() > self.study.expires:
+        if has_expired(self.study):
             return f"expired on {self.study.expires}"
         if self.site is None:
             return "this site is no longer part of it"
+        if self.closed:
+            return "closed to this site at the coordinator"
         return "rejected by this site" if self.rejected == self.current else None
 
     @property
@@ -53,6 +60,9 @@ class Inbox:
         self._versions: dict[str, Study] = {}
         self._refused: set[str] = set()
         self.settings = settings
+        # A cursor that has passed a refused document is not stored, so that the next start reads
+        # that document again: an upgrade may since have made it readable.
+        self.unsaved_cursors: dict[str, int] = {}
 
     def studies(self) -> list[StoredStudy]:
         rows = self._database.execute("SELECT * FROM studies ORDER BY rowid").fetchall()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def start_log(file: Path, *, echo: bool) -> None:
+    file.touch(mode=0o600)
     handlers: list[logging.Handler] = [
         RotatingFileHandler(file, maxBytes=20 * 2**20, backupCount=5, encoding="utf-8")
     ]

@@ -17,7 +17,7 @@ from site_agent import post
 from site_agent.client import Client
 from site_agent.inbox import StoredStudy
 from site_agent.settings import Membership
-from site_agent.site import Site
+from site_agent.site import SNAPSHOT_ROWS, Site
 
 if TYPE_CHECKING:
     from site_agent.steps.workbench import Workbench
@@ -29,6 +29,8 @@ SEND_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 300
 MOST_STARTS = 3
 
+Action = Callable[[Site, Membership, Client], None]
+
 
 class Agent:
     def __init__(self, site: Site, poll_seconds: float = 30, stop: Event | None = None) -> None:
@@ -36,7 +38,8 @@ class Agent:
         self._poll_seconds = poll_seconds
         self._stop = stop or Event()
         self._clients: dict[Membership, Client] = {}
-        self._troubles: dict[Membership, tuple[int, float]] = {}
+        # Kept apart for each action, so that failing to send cannot hide a withdrawal.
+        self._troubles: dict[tuple[Membership, Action], tuple[int, float]] = {}
         self._idle_at: dict[str, object] = {}
         self._bench: Workbench | None = None
         self._last_complaint = ""
@@ -64,8 +67,8 @@ class Agent:
     def take_turn(self) -> bool:
         """Exchange documents and work on each study for a while. Say whether any step was taken."""
         self._site.reload_settings()
-        self._exchange(post.send)
         self._exchange(post.fetch)
+        self._exchange(post.send)
         worked = [self._work_on(stored) for stored in self._site.inbox.studies()]
         self._exchange(post.send)
         return any(worked)
@@ -78,9 +81,9 @@ class Agent:
             self._complain(f"Paused until this is mended: {error}")
             return False
 
-    def _exchange(self, action: Callable[[Site, Membership, Client], None]) -> None:
+    def _exchange(self, action: Action) -> None:
         for membership in self._site.settings.memberships:
-            failures, quiet_until = self._troubles.get(membership, (0, 0))
+            failures, quiet_until = self._troubles.get((membership, action), (0, 0))
             if membership.offline or time.monotonic() < quiet_until:
                 continue
             try:
@@ -89,20 +92,21 @@ class Agent:
                 action(self._site, membership, self._clients[membership])
             except IpevError as error:
                 pause = min(self._poll_seconds * 2 ** min(failures, 4), LONGEST_PAUSE_SECONDS)
-                self._troubles[membership] = (failures + 1, time.monotonic() + pause)
+                self._troubles[membership, action] = (failures + 1, time.monotonic() + pause)
                 self._clients.pop(membership, None)
                 self._complain(str(error))
             else:
-                if action is post.fetch and self._troubles.pop(membership, None):
+                if self._troubles.pop((membership, action), None) and action is post.fetch:
                     self._last_complaint = ""
                     log.info("The coordinator at %s answers again.", membership.address)
 
     def _work_on(self, stored: StoredStudy) -> bool:
         site, study = self._site, stored.study
-        if stored.ended:
+        if not site.may_keep_rows(stored):
             if self._bench and self._bench.study.id == study.id:
                 self._bench = None
             site.delete_patient_data(study)
+        if stored.ended:
             return False
         held = site.outbox.held_steps(study)
         situation = (stored.approved, site.inbox.last_arrival(study), held, site.settings)
@@ -116,15 +120,19 @@ class Agent:
             return False
 
         started = sent = time.monotonic()
+        k = site.outbox.band_width(stored)
         for position, step in enumerate(steps):
             body = self._take(stored, step, steps[position:])
             site.reload_settings()
             now = site.inbox.study(study.id)
-            if not now or now.current != stored.current or now.ended or site.objections(now):
-                break
             with site.database:
-                site.outbox.submit(now, step, body)
                 self._forget_starts(stored, step)
+                # The steward may have acted during the step, or asked for wider bands than it has.
+                if not now or now.current != stored.current or not site.allows(now):
+                    break
+                if site.outbox.band_width(now) != k:
+                    break
+                site.outbox.submit(now, step, body)
             # Other sites wait for proposals and models, and a failure may block the next steps.
             failed = isinstance(body, Failure) and step.kind == "describe"
             if step.kind in ("propose", "develop") or time.monotonic() > sent + SEND_SECONDS:
@@ -137,7 +145,7 @@ class Agent:
     def _ready_steps(self, stored: StoredStudy) -> list[Step]:
         study = stored.study
         if not stored.is_approved or stored.site is None:
-            log.info("%s waits for approval: ipev agent review %s", study.name, study.name)
+            log.info("%s waits for approval: ipev agent review", study.name)
             return []
         if objections := self._site.objections(stored):
             log.warning("%s is paused by this site's policy. %s", study.name, " ".join(objections))
@@ -184,12 +192,16 @@ class Agent:
 
         site, bench = self._site, self._bench
         k = site.outbox.band_width(stored)
-        if not bench or bench.study is not stored.study or not bench.serves(site.settings.cdm, k):
+        folder, cdm = site.folder.snapshot(stored.study.id), site.settings.cdm
+        if not cdm.scratch_folder:
+            # What a killed agent leaves there is then deleted with the study's rows.
+            cdm = cdm.model_copy(update={"scratch_folder": folder.absolute() / SNAPSHOT_ROWS})
+        if not bench or bench.study is not stored.study or not bench.serves(cdm, k):
             bench = self._bench = Workbench(
                 stored.study,
-                site.settings.cdm,
+                cdm,
                 k,
-                site.folder.snapshot(stored.study.id),
+                folder,
                 lambda receipt: site.inbox.release(stored.study, receipt),
             )
         return bench

@@ -100,6 +100,6 @@ class Outbox:
         return {"study": study.name, "lead": study.lead, "site": stored.site, "k": k}
 
     def _let_go(self, study: Study, envelope: Envelope, label: str) -> None:
-        # Reading the signed bytes back checks every band and rounding once more, as sent.
+        # Reading the signed bytes back checks their schema once more, as sent.
         self._inbox.keep(study, envelope, open_release(envelope, study))
         Ledger(self._database).record(envelope, study.lead, study.id, f"{study.name}: {label}")

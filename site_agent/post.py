@@ -6,8 +6,9 @@ from pathlib import Path
 
 from protocol.bundle import read_bundle, write_bundle
 from protocol.errors import IpevError, Untrusted
+from protocol.signing import Envelope
 from protocol.wire import StudyHead
-from site_agent.client import Client
+from site_agent.client import Client, Refused
 from site_agent.ledger import Entry
 from site_agent.settings import Membership
 from site_agent.site import Site
@@ -20,14 +21,23 @@ def client_for(site: Site, membership: Membership) -> Client:
 
 
 def fetch(site: Site, membership: Membership, client: Client) -> None:
-    for head in client.studies():
+    listing = client.listing()
+    for head in listing.studies:
         if head.lead == membership.lead:
             _fetch_study(site, client, head)
+    # This word is unsigned. Believing it only stops work, which the coordinator could do anyway.
+    for stored in site.inbox.studies():
+        closed = stored.study.id in listing.closed
+        if stored.study.lead == membership.lead and closed != stored.closed:
+            with site.database:
+                query = "UPDATE studies SET closed = ? WHERE id = ?"
+                site.database.execute(query, [closed, stored.study.id])
 
 
 def _fetch_study(site: Site, client: Client, head: StudyHead) -> None:
     stored = site.inbox.study(head.id)
-    cursor = stored.cursor if stored else 0
+    unsaved = site.inbox.unsaved_cursors
+    cursor = unsaved.get(head.id, stored.cursor) if stored else 0
     if head.cursor < cursor:
         log.warning("The coordinator has lost documents, as after a restore. Sending ours again.")
         resynchronise(site, head.id)
@@ -36,17 +46,22 @@ def _fetch_study(site: Site, client: Client, head: StudyHead) -> None:
         return
     for page in client.feed(head.id, cursor):
         with site.database:
-            site.inbox.receive(page.documents)
-            query = "UPDATE studies SET cursor = ? WHERE id = ?"
-            if not site.database.execute(query, [page.cursor, head.id]).rowcount:
+            refusals = site.inbox.receive(page.documents)
+            if not site.inbox.study(head.id):
                 return  # The study itself was refused, so nothing that follows can verify.
             if any(each.signer != site.public_key for each in page.documents):
                 # With what is new, the plan may expect a release that it did not before.
                 site.ledger.send_again(head.id, "refused")
+            if is_whole := not refusals and head.id not in unsaved:
+                query = "UPDATE studies SET cursor = ? WHERE id = ?"
+                site.database.execute(query, [page.cursor, head.id])
+        if not is_whole:
+            unsaved[head.id] = page.cursor
 
 
 def resynchronise(site: Site, study_id: str) -> None:
     """Read the feed from its start, and send again whatever of ours it does not hold."""
+    site.inbox.unsaved_cursors.pop(study_id, None)
     with site.database:
         site.database.execute("UPDATE studies SET cursor = 0 WHERE id = ?", [study_id])
         site.ledger.send_again(study_id, "delivered")
@@ -58,17 +73,31 @@ def send(site: Site, membership: Membership, client: Client) -> None:
     for entry in _due(site, membership):
         by_study[entry.study].append(entry.envelope)
     for enrolment in by_study.pop(None, ()):
-        client.enrol(enrolment)
-        with site.database:
-            site.ledger.mark([enrolment.digest], "delivered")
+        enrol(site, client, enrolment)
     for study_id, envelopes in by_study.items():
-        verdicts = client.upload(str(study_id), envelopes)
+        try:
+            verdicts = client.upload(str(study_id), envelopes)
+        except Refused as refusal:
+            if refusal.code != "no_such_study":
+                raise
+            continue  # The site was removed, or a restore lost the study. The others go on.
         with site.database:
             for verdict in verdicts:
                 stored = verdict.outcome == "stored"
                 site.ledger.mark([verdict.digest], "delivered" if stored else "refused")
                 if not stored:
                     log.warning("The coordinator refused a release: %r", verdict.reason)
+
+
+def enrol(site: Site, client: Client, enrolment: Envelope) -> None:
+    try:
+        client.enrol(enrolment)
+    except Refused:
+        with site.database:
+            site.ledger.mark([enrolment.digest], "refused")
+        raise
+    with site.database:
+        site.ledger.mark([enrolment.digest], "delivered")
 
 
 def export_file(site: Site, path: Path, lead: str | None = None) -> list[Entry]:
@@ -91,6 +120,7 @@ def import_file(site: Site, path: Path) -> tuple[int, list[Untrusted]]:
         for lead in {stored.study.lead for stored in site.inbox.studies()}:
             enrolments = (each for each in site.ledger.undelivered(lead) if each.study is None)
             site.ledger.mark((each.envelope.digest for each in enrolments), "delivered")
+    site.delete_what_has_ended()
     return len(envelopes) - len(refusals), refusals
 
 
@@ -104,12 +134,12 @@ def membership_named(site: Site, lead: str | None) -> Membership:
 
 
 def _due(site: Site, membership: Membership) -> list[Entry]:
-    """Once a study has ended here, only the word that the site declined it still leaves."""
+    """Unless a study is allowed as it stands, only the word that the site declined it leaves."""
     entries = site.ledger.undelivered(membership.lead)
     if not entries:
         return []
-    ended = {stored.study.id for stored in site.inbox.studies() if stored.ended}
-    return [entry for entry in entries if entry.study not in ended or _is_refusal(site, entry)]
+    stopped = {stored.study.id for stored in site.inbox.studies() if not site.allows(stored)}
+    return [entry for entry in entries if entry.study not in stopped or _is_refusal(site, entry)]
 
 
 def _is_refusal(site: Site, entry: Entry) -> bool:

@@ -101,9 +101,10 @@ class AgentFolder:
         self.database = path / "agent.sqlite"
         self.log_file = path / "agent.log"
         self.lock_file = path / "agent.lock"
+        self.patient_data = path / "patient-data"
 
     def snapshot(self, study_id: str) -> Path:
-        return self.path / "patient-data" / study_id
+        return self.patient_data / study_id
 
     def read_settings(self) -> Settings:
         if not self.settings_file.exists():

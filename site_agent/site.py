@@ -8,7 +8,7 @@ from pathlib import Path
 from protocol.signing import public_key
 from protocol.study import Study
 from site_agent.database import connect
-from site_agent.inbox import Inbox, StoredStudy
+from site_agent.inbox import Inbox, StoredStudy, has_expired
 from site_agent.keys import load_key
 from site_agent.ledger import Ledger
 from site_agent.outbox import Outbox
@@ -24,6 +24,7 @@ class Site:
         self._settings_time = self.folder.settings_file.stat().st_mtime_ns
         self.key = load_key(self.folder.key_file)
         self.public_key = public_key(self.key)
+        self.folder.patient_data.mkdir(mode=0o700, exist_ok=True)
         self.database = connect(self.folder.database)
         self.ledger = Ledger(self.database)
         self.inbox = Inbox(self.database, settings, self.public_key)
@@ -44,6 +45,31 @@ class Site:
         if stored.site is None:
             return []
         return self.settings.policy.objections(stored.study, stored.site, stored.k)
+
+    def lead_name(self, study: Study) -> str:
+        membership = self.settings.membership(study.lead)
+        return membership.lead_name if membership else "a lead whom this site has left"
+
+    def allows(self, stored: StoredStudy) -> bool:
+        return stored.is_approved and not self.objections(stored)
+
+    def may_keep_rows(self, stored: StoredStudy) -> bool:
+        """A version that waits for approval neither extends the last one nor undoes a rejection."""
+        if stored.ended or not stored.approved or self.last_decision_was_to_reject(stored):
+            return False
+        return not has_expired(self.inbox.version(stored.approved))
+
+    def last_decision_was_to_reject(self, stored: StoredStudy) -> bool:
+        approved, rejected = (
+            self.inbox.version(digest).version if digest else 0
+            for digest in (stored.approved, stored.rejected)
+        )
+        return rejected >= max(approved, 1)
+
+    def delete_what_has_ended(self) -> None:
+        for stored in self.inbox.studies():
+            if not self.may_keep_rows(stored):
+                self.delete_patient_data(stored.study)
 
     def delete_patient_data(self, study: Study) -> None:
         """The snapshot's fingerprint stays, so that a later version cannot mix two extracts."""

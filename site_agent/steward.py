@@ -10,7 +10,7 @@ from site_agent.cdm.source import CdmSource
 from site_agent.inbox import StoredStudy
 from site_agent.keys import create_key
 from site_agent.outbox import Held
-from site_agent.post import client_for, membership_named
+from site_agent.post import client_for, enrol, membership_named
 from site_agent.settings import AgentFolder, Membership, Policy, Settings
 from site_agent.site import Site, open_site
 
@@ -53,35 +53,45 @@ def join(
         enrolment = enrolment_for(invitation, site.key)
         with site.database:
             site.ledger.record(enrolment, membership.lead, None, f"enrol as {membership.site}")
+            site.ledger.mark([enrolment.digest], "queued")
         if not offline:
-            try:
-                client_for(site, membership).enrol(enrolment)
-            except IpevError:
-                with site.database:
-                    site.ledger.mark([enrolment.digest], "refused")
-                raise
-        with site.database:
-            site.ledger.mark([enrolment.digest], "queued" if offline else "delivered")
+            enrol(site, client_for(site, membership), enrolment)
+        known = settings.membership(membership.lead)
+        if known and known.address != membership.address:
+            # Another operator would see the releases, and nobody has agreed to that.
+            with site.database:
+                for stored in _studies_of(site, known):
+                    query = "UPDATE studies SET approved = NULL, reviewed = NULL WHERE id = ?"
+                    site.database.execute(query, [stored.study.id])
         folder.write_settings(settings.joining(membership))
         return fingerprint(site.public_key)
 
 
 def leave(site: Site, lead: str) -> Membership:
-    """Stop trusting a lead's key. Its studies end here, and their patient data is deleted."""
+    """Stop trusting a lead's key. Its studies are rejected, so joining again revives none."""
     gone = membership_named(site, lead)
+    for stored in _studies_of(site, gone):
+        reject_study(site, stored)
     kept = tuple(each for each in site.settings.memberships if each != gone)
     site.folder.write_settings(site.settings.model_copy(update={"memberships": kept}))
-    for stored in site.inbox.studies():
-        if stored.study.lead == gone.lead:
-            site.delete_patient_data(stored.study)
     return gone
+
+
+def _studies_of(site: Site, membership: Membership) -> list[StoredStudy]:
+    return [each for each in site.inbox.studies() if each.study.lead == membership.lead]
+
+
+def name_for_commands(site: Site, stored: StoredStudy) -> str:
+    """The study's name, or its id where two leads use that name."""
+    names = [each.study.name for each in site.inbox.studies()]
+    return stored.study.name if names.count(stored.study.name) == 1 else stored.study.id
 
 
 def find_study(site: Site, name: str) -> StoredStudy:
     studies = site.inbox.studies()
     matches = [each for each in studies if name in (each.study.name, each.study.id)]
     if len(matches) > 1:
-        ids = ", ".join(each.study.id for each in matches)
+        ids = ", ".join(f"{each.study.id} ({site.lead_name(each.study)})" for each in matches)
         raise IpevError(f"Several leads have a study named {name}. Give its id instead: {ids}.")
     if not matches:
         known = ", ".join(each.study.name for each in studies) or "none yet"
@@ -95,7 +105,7 @@ def mark_reviewed(site: Site, stored: StoredStudy) -> None:
 
 def approve_study(site: Site, stored: StoredStudy, version: int | None) -> None:
     """Approve the version that is named, or else the one that was last shown. Never a newer one."""
-    study = stored.study
+    study, name = stored.study, name_for_commands(site, stored)
     if stored.ended:
         raise IpevError(
             f"{study.name} version {study.version} cannot be approved: {stored.ended}. "
@@ -104,27 +114,27 @@ def approve_study(site: Site, stored: StoredStudy, version: int | None) -> None:
     if version != study.version and (version or stored.reviewed != stored.current):
         raise IpevError(
             f"{study.name} is at version {study.version}. Read that version with "
-            f"`ipev agent review {study.name}`, then approve it."
+            f"`ipev agent review {name}`, then approve it."
         )
     if objections := site.objections(stored):
-        remedy = f"Change {site.folder.settings_file}, or run `ipev agent reject {study.name}`."
+        remedy = f"Change {site.folder.settings_file}, or run `ipev agent reject {name}`."
         raise IpevError("\n".join(["This site's policy does not allow it.", *objections, remedy]))
     _set_version(site, stored, "approved")
 
 
 def reject_study(site: Site, stored: StoredStudy) -> None:
-    if not stored.ended:
-        code = Code.POLICY_REFUSED if site.objections(stored) else Code.DECLINED
-        with site.database:
+    with site.database:
+        if not stored.ended:
+            code = Code.POLICY_REFUSED if site.objections(stored) else Code.DECLINED
             site.outbox.decline(stored, code)
-            _set_version(site, stored, "rejected")
+        _set_version(site, stored, "rejected")
     site.delete_patient_data(stored.study)
 
 
 def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
     """The held releases whose digests begin with `ids`; with none, all that were reviewed."""
     held = site.outbox.held(stored.study)
-    review = f"See `ipev agent review {stored.study.name}`."
+    review = f"See `ipev agent review {name_for_commands(site, stored)}`."
     if not ids:
         if not (reviewed := [each for each in held if each.reviewed]):
             raise IpevError(f"No held release has been shown to you yet. {review}")
@@ -139,10 +149,10 @@ def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
 
 
 def approve_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> None:
-    if not stored.is_approved or site.objections(stored):
+    if not site.allows(stored):
         raise IpevError(
             f"{stored.study.name} version {stored.study.version} is not approved under this "
-            f"site's policy. See `ipev agent review {stored.study.name}`."
+            f"site's policy. See `ipev agent review {name_for_commands(site, stored)}`."
         )
     with site.database:
         for held in releases:

@@ -11,7 +11,7 @@ from coordinator.store.members import Caller
 from coordinator.store.tables import documents, roster, sites, studies
 from protocol.progress import Receipt
 from protocol.signing import Envelope
-from protocol.wire import LARGEST_BATCH, Feed, StudyHead, batches
+from protocol.wire import LARGEST_BATCH, Feed, StudyHead, StudyList, batches
 
 # A document's audience is one of these, a kind that `shared_kinds` may name, or one site alone.
 VERSIONS = "study"
@@ -20,6 +20,11 @@ _SHARED_BY_KIND = ("consent", "propose", "develop")
 
 # A site's cursor holds the version that it has, above the position that it has read up to.
 _POSITIONS = 2**44
+
+_SEATS = studies.join(roster).join(
+    sites, (sites.c.key == roster.c.key) & (sites.c.lead == studies.c.lead)
+)
+_ACTIVE = roster.c.removed_in.is_(None) & ~sites.c.revoked
 
 
 def audience_of(receipt: Receipt) -> str:
@@ -38,19 +43,17 @@ def envelope_of(row: Row) -> Envelope:
 
 def seats() -> Select:
     """Each study with each site that it is served to, if only to say goodbye."""
-    enrolment = (sites.c.key == roster.c.key) & (sites.c.lead == studies.c.lead)
-    active = roster.c.removed_in.is_(None) & ~sites.c.revoked
     own = [
         roster.c[name] for name in ("site", "shared_kinds", "widened_in", "removed_in", "farewell")
     ]
     return (
         select(studies, *own, roster.c.position.label("own_position"))
-        .select_from(studies.join(roster).join(sites, enrolment))
-        .where(active | roster.c.farewell.is_not(None))
+        .select_from(_SEATS)
+        .where(_ACTIVE | roster.c.farewell.is_not(None))
     )
 
 
-def heads(database: Database, caller: Caller) -> list[StudyHead]:
+def listing(database: Database, caller: Caller) -> StudyList:
     """The idle poll. It reads no document, so it costs the same however many there are."""
     if caller.is_lead:
         query = select(studies).where(studies.c.lead == caller.key)
@@ -58,7 +61,15 @@ def heads(database: Database, caller: Caller) -> list[StudyHead]:
         query = seats().where(roster.c.key == caller.key)
     head = _lead_head if caller.is_lead else _site_head
     with database.reading() as connection:
-        return [head(row) for row in connection.execute(query.order_by(studies.c.name))]
+        heads = tuple(map(head, connection.execute(query.order_by(studies.c.name))))
+        if caller.is_lead:
+            return StudyList(studies=heads)
+        shut_out = (
+            select(roster.c.study)
+            .select_from(_SEATS)
+            .where(roster.c.key == caller.key, ~_ACTIVE, roster.c.farewell.is_(None))
+        )
+        return StudyList(studies=heads, closed=tuple(connection.scalars(shut_out)))
 
 
 def _head(study: Row, version: int, cursor: int) -> StudyHead:

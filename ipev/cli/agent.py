@@ -110,6 +110,9 @@ def run(
 @app.command()
 def review(
     study: Annotated[str | None, typer.Argument(help="Leave out to see all that waits.")] = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Add each cohort's logic, and every setting.")
+    ] = False,
     full: Annotated[
         bool, typer.Option("--full", help="Print the signed study itself, as JSON.")
     ] = False,
@@ -117,56 +120,68 @@ def review(
 ) -> None:
     """Show what a study asks, what changed, and the exact content of held releases."""
     from site_agent import steward
-    from site_agent.review import standing
+    from site_agent.review import headline
 
     with _connected(folder) as site:
         studies = [steward.find_study(site, study)] if study else site.inbox.studies()
         if not studies:
             print("No study has been posted to this site yet.")
         for stored in studies:
-            print(f"{stored.study.name}, version {stored.study.version}: {standing(site, stored)}")
+            print(headline(site, stored))
             held = site.outbox.held(stored.study)
             if full:
                 print(stored.study.model_dump_json(indent=2, by_alias=True, exclude_none=True))
                 steward.mark_reviewed(site, stored)
-            elif not stored.ended and (not stored.is_approved or (study and not held)):
-                _show_study(site, stored)
+            elif not stored.ended and (details or not site.allows(stored) or (study and not held)):
+                _show_study(site, stored, details)
             elif held:
                 _show_held(site, stored)
 
 
-def _show_study(site: "Site", stored: "StoredStudy") -> None:
+def _print_sections(sections: dict[str, list[str]]) -> None:
     from textwrap import fill
 
-    from site_agent import steward
-    from site_agent.review import review
-
-    for heading, lines in review(site, stored).items():
+    for heading, lines in sections.items():
         print(f"\n{heading}")
         for line in lines:
             indent = " " * (4 + len(line) - len(line.lstrip()))
             print(fill(f"  {line}", 100, subsequent_indent=indent, break_on_hyphens=False))
+
+
+def _show_study(site: "Site", stored: "StoredStudy", details: bool) -> None:
+    from site_agent import steward
+    from site_agent.review import review
+
+    _print_sections(review(site, stored, details))
     steward.mark_reviewed(site, stored)
+    name = steward.name_for_commands(site, stored)
+    print()
+    if not details:
+        print(f"For each cohort's logic and every setting: ipev agent review {name} --details")
     if not stored.is_approved:
-        name, version = stored.study.name, stored.study.version
-        print(f"\nTo approve: ipev agent approve {name} --version {version}")
+        print(f"To approve: ipev agent approve {name} --version {stored.study.version}")
         print(f"To decline: ipev agent reject {name}\n")
 
 
 def _show_held(site: "Site", stored: "StoredStudy") -> None:
     from rich.pretty import pretty_repr
 
-    for held in site.outbox.held(stored.study):
+    from site_agent import steward
+    from site_agent.review import summarise_held
+
+    releases = site.outbox.held(stored.study)
+    for held in releases:
         envelope = held.envelope
         print(
             f"\nRelease {envelope.digest[:12]}: {held.label} ({len(envelope.payload):,} characters)"
         )
         print(pretty_repr(json.loads(envelope.payload), max_width=100, indent_size=2))
-        with site.database:
+    _print_sections(summarise_held(releases, site.outbox.band_width(stored)))
+    with site.database:
+        for held in releases:
             site.outbox.mark_reviewed(held)
-    name = stored.study.name
-    print("\nIn a count, None means hidden; any other number is the middle of its band.")
-    print(f"To send all of these: ipev agent approve {name} --releases")
+    name = steward.name_for_commands(site, stored)
+    print(f"\nTo send all of these: ipev agent approve {name} --releases")
     print(f"To keep one back:     ipev agent reject {name} --release ID\n")
 
 
@@ -222,9 +237,8 @@ def leave(
 ) -> None:
     """Stop trusting a study lead's key, and end all of their studies here."""
     from site_agent import steward
-    from site_agent.site import open_site
 
-    with open_site(folder) as site:
+    with _connected(folder) as site:
         print(f"This site no longer takes studies from {steward.leave(site, lead).lead_name}.")
 
 
@@ -268,7 +282,7 @@ def import_(
     """Verify and take in a file that was carried from the study lead."""
     from site_agent import post
     from site_agent.logs import start_log
-    from site_agent.review import standing
+    from site_agent.review import headline
     from site_agent.site import open_site
 
     with open_site(folder) as site:
@@ -276,7 +290,7 @@ def import_(
         accepted, refusals = post.import_file(site, file)
         print(f"Accepted {accepted} documents.")
         for stored in site.inbox.studies():
-            print(f"{stored.study.name}, version {stored.study.version}: {standing(site, stored)}")
+            print(headline(site, stored))
         if refusals:
             reasons = dict.fromkeys(map(str, refusals))
             raise IpevError("\n".join([f"Refused {len(refusals)} documents.", *reasons]))
@@ -311,6 +325,7 @@ def _connected(folder: Path) -> Iterator["Site"]:
                     client = post.client_for(site, membership)
                     post.fetch(site, membership, client)
                     clients[membership] = client
+        site.delete_what_has_ended()
         yield site
         for membership, client in clients.items():
             with _or_warn():

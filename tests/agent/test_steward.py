@@ -31,7 +31,8 @@ def test_review_says_who_asks_what_leaves_and_who_sees_it(carried, agent):
         "trial, version 1: waiting for your approval",
         fingerprint(posted.lead),
         "Title: [bold]Frailty[/bold] <b>",
-        "Outcome event",
+        "to day 365 after they enter the group: event",
+        "records to this machine: gender, age in years, diagnoses",
         "Counts in bands of 10",
         "Every site below receives your feature lists",
         f"b: develop, validate, contribute ({fingerprint(posted.sites['b'].key)})",
@@ -47,12 +48,15 @@ def test_review_says_who_asks_what_leaves_and_who_sees_it(carried, agent):
         ({"population": {"washout_days": 7}}, "washout days 7"),
         ({"features": {"analyses": ["DrugEraLongTerm"]}}, "now: Features: DrugEraLongTerm"),
         ({"models": ["lasso", "xgboost"]}, "now: xgboost on all features"),
-        ({"design": {"test": 0.2, "folds": 3}}, "20% held out"),
-        ({"table1": {"rare": [999]}}, "now: Also people with rare"),
+        ({"design": {"test": 0.2, "folds": 3}}, "test 0.2,"),
+        ({"table1": {"rare": [999]}}, "now: Counted as rare: concepts 999"),
         ({"k": 20}, "bands of 20"),
         ({"seed": 4}, "seed 4"),
-        ({"sample": 500}, "now: A random sample of at most 500"),
+        ({"sample": 500}, "now: Of those, a random sample of at most 500"),
         ({"contributors": ["a"]}, "now: b: develop, validate ("),
+        ({"contributors": ["b", "a"]}, "changes which sites contribute."),
+        ({"design": {"test": 0.251, "folds": 3}}, "test 0.251"),
+        ({"selection": {"pnf": 1.50000001}}, "pnf 1.50000001"),
     ],
 )
 def test_review_shows_each_change_since_the_approved_version(carried, agent, change, shown):
@@ -60,6 +64,25 @@ def test_review_shows_each_change_since_the_approved_version(carried, agent, cha
     carried.post(version=2, **change)
     changes = agent("review", "trial").split("Changed since version 1")[1].split("Who asks")[0]
     assert shown in words(changes)
+
+
+def test_review_recalls_a_rejection_when_the_lead_asks_again(carried, agent):
+    carried.approved()
+    agent("reject", "trial")
+    carried.post(version=2)
+    shown = words(agent("review"))
+    assert "since version 1, which you rejected Nothing but the version number" in shown
+    assert "which you approved" not in shown
+
+
+def test_review_of_21_outcomes_fits_on_a_page_and_the_details_hold_their_logic(carried, agent):
+    outcomes = {f"outcome-{number}": cohort(7200 + number) for number in range(21)}
+    carried.post(outcomes=outcomes, compare_designs={"repeats": 5})
+    brief = agent("review")
+    assert len(brief.splitlines()) < 60
+    assert all(name in brief for name in outcomes)
+    details = agent("review", "trial", "--details")
+    assert all(f": {7200 + number}" in details for number in range(21))
 
 
 def test_review_names_a_site_that_was_added(carried, agent):
@@ -103,6 +126,7 @@ def test_held_releases_leave_only_after_they_were_shown_and_approved(carried, ag
 
     held = carried.site.outbox.held(carried.stored.study)
     shown = agent("review")
+    assert "2 × Models built here" in shown
     assert str(json.loads(held[1].envelope.payload)["body"]["model"]["intercept"]) in shown
     agent("reject", "trial", "--release", held[2].envelope.digest[:12])
     assert "Approved 2 releases" in agent("approve", "trial", "--releases")

@@ -12,7 +12,7 @@ import pytest
 from coordinator.app import create_app
 from coordinator.certificates import create_authority, issue_server_certificate
 from coordinator.health import check_health
-from coordinator.server import free_port, serving
+from coordinator.server import IDLE_SECONDS, THREADS, THREADS_PER_ADDRESS, free_port, serving
 from coordinator.setup import init_coordinator, invite_lead
 from ipev.lead import Lead
 from protocol.errors import IpevError
@@ -97,6 +97,21 @@ def test_an_invitation_pins_the_private_authority(monkeypatch, tmp_path, host):
         assert asked == []
     with pytest.raises(IpevError, match="No healthy coordinator"):
         check_health(folder)
+
+
+def test_one_address_cannot_hold_every_thread(tmp_path):
+    port = free_port()
+    init_coordinator(tmp_path, f"https://127.0.0.1:{port}")
+    with serving(tmp_path), ExitStack() as stack:
+        silent = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            for _ in range(THREADS)
+        ]
+        while len(silent) > THREADS_PER_ADDRESS:
+            closed = select.select(silent, [], [], IDLE_SECONDS / 2)[0]
+            assert closed
+            silent = [each for each in silent if each not in closed]
+        assert len(silent) == THREADS_PER_ADDRESS < THREADS
 
 
 def test_a_proxy_is_used_and_one_that_inspects_needs_its_authority(tmp_path):
