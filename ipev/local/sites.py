@@ -62,14 +62,15 @@ class LocalSite:
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
         if self._source.password:
             environment[PASSWORD_VARIABLE] = self._source.password.get_secret_value()
-        self._process = subprocess.Popen(
-            # -P: a folder of the user's named `protocol` must not shadow ours.
-            [sys.executable, "-P", "-m", "ipev.local.agent", str(self._folder.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=environment,
-        )
+        with self._folder.log_file.open("ab") as log:
+            self._process = subprocess.Popen(
+                # -P: a folder of the user's named `protocol` must not shadow ours.
+                [sys.executable, "-P", "-m", "ipev.local.agent", str(self._folder.path)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=environment,
+            )
 
     def stop(self) -> None:
         if self._process:
@@ -99,6 +100,9 @@ class LocalSite:
         by_cause: dict[str, str] = {}
         for problem in _PROBLEM.findall(text):
             by_cause.setdefault(problem.split(": ", 2)[-1], problem.strip())
+        if self._deaths > MOST_STARTS:
+            last = text.strip().rpartition("\n")[2] or "nothing. Is memory short?"
+            return [*by_cause.values(), f"The agent kept dying. Its log ends with: {last}"]
         return list(by_cause.values())
 
     def _report_crash(self, site: Site, study: Study) -> None:

@@ -50,7 +50,9 @@ def test_sites_that_are_small_empty_or_broken_leave_labelled_cells(tmp_path):
 
 
 @pytest.mark.slow
-def test_an_agent_that_always_crashes_is_labelled_and_a_resumed_run_mends_it(tmp_path, monkeypatch):
+def test_an_agent_that_always_crashes_is_labelled_and_a_resumed_run_mends_it(
+    tmp_path, monkeypatch, caplog
+):
     study, sites = tiny_network(tmp_path, PLAIN + "feature_sets: [all, union]\n", names="abc")
     start = local_sites.LocalSite.start
 
@@ -65,6 +67,7 @@ def test_an_agent_that_always_crashes_is_labelled_and_a_resumed_run_mends_it(tmp
     crashed = (first["developed_at"] == "c") | (first["validated_at"] == "c")
     assert set(first["status"][crashed]) == {"agent_crashed"}
     assert set(first["status"][~crashed]) == {"ok"}
+    assert "c: The agent kept dying" in caplog.text
 
     second = ipev.run(study, sites, tmp_path / "out", work=tmp_path / "work").metrics
     assert set(second["status"]) == {"ok"}
