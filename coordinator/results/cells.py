@@ -9,7 +9,7 @@ from coordinator.results.network import Network, release_of
 from coordinator.results.statuses import LARGE_UNRECORDED_WEIGHT, step_status
 from protocol.designs import Design
 from protocol.plan import ModelKey, Step
-from protocol.releases import Comparison, Development
+from protocol.releases import Comparison, Development, Proposal
 from protocol.study import TARGET, Study
 
 MODEL = list(ModelKey._fields)
@@ -36,8 +36,7 @@ def cell_table(network: Network) -> pd.DataFrame:
     """The columns of metrics.csv, and each cell's tables for curves."""
     proposers = {
         (step.site, step.outcome, step.design and step.design.name, step.repeat)
-        for step in network.steps("propose")
-        if step.state == "done"
+        for step, _ in network.finished("propose", Proposal)
     }
     comparisons = {(step.model, step.site): step for step in network.steps("compare")}
     predictors = {

@@ -51,32 +51,34 @@ def feature_table(network: Network) -> pd.DataFrame:
     """One row for each feature that a site proposed or that a data-driven model uses."""
     study, names = network.study, network.concept_names
     by_concept = study.selects_features and study.selection.by == "concept"
-    users: dict[Any, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    users: dict[Any, dict[tuple[str, int], set[str]]] = defaultdict(lambda: defaultdict(set))
     for key, development in network.developments.items():
         # With no proposals to tell splits apart, 840 models would repeat each feature 40 times.
         within = (key.design, key.repeat) if study.selects_features else (None, None)
         if key.feature_set != AGE_SEX_SET:
-            used = development.model.covariate_ids
-            for feature in filter(None, map(concept_of, used)) if by_concept else used:
-                users[key.outcome, *within][feature].add(key.developed_at)
+            for covariate in development.model.covariate_ids:
+                # An age, a score or a hashed id names no concept, and so stands for itself.
+                concept = concept_of(covariate) if by_concept else None
+                used = ("concept", concept) if concept else ("covariate", covariate)
+                users[key.outcome, *within][used].add(key.developed_at)
 
-    def name(feature: int) -> str:
-        if by_concept:
+    def name(kind: str, feature: int) -> str:
+        if kind == "concept":
             return names.get(feature) or f"Concept {feature}"
         return covariate_name(feature, names, study.features)
 
     proposed, records = proposals(network), []
-    kind = "concept" if by_concept else "covariate"
+    listed = "concept" if by_concept else "covariate"
     for split in sorted({*proposed, *users}):
         lists, supersets = proposed.get(split, Proposals({}, None))
         chi_square, pnf = choosers(lists, "chi_square"), choosers(lists, "pnf")
         sets = [getattr(supersets, each) if supersets else None for each in SETS]
-        for feature in sorted({*chi_square, *pnf, *users[split]}):
-            sites = (
-                " ".join(sorted(by.get(feature, ()))) for by in (chi_square, pnf, users[split])
-            )
-            held = (None if members is None else feature in members for members in sets)
-            records.append((*split, feature, kind, name(feature), *sites, *held))
+        for kind, feature in sorted({*((listed, n) for n in (*chi_square, *pnf)), *users[split]}):
+            on_lists = kind == listed
+            chosen = [by.get(feature, []) * on_lists for by in (chi_square, pnf)]
+            sites = (" ".join(sorted(each)) for each in (*chosen, users[split][kind, feature]))
+            held = (feature in each if on_lists and each is not None else None for each in sets)
+            records.append((*split, feature, kind, name(kind, feature), *sites, *held))
     columns = [*SPLIT, "feature_id", "kind", "name", "chi_square_sites", "pnf_sites", "model_sites"]
     table = pd.DataFrame(records, columns=[*columns, *SETS])
     return table.astype(dict.fromkeys(SETS, "boolean") | {"repeat": "Int64"})

@@ -93,7 +93,7 @@ def number(value: float, decimals: int = 3, signed: bool = False) -> str:
 
 def three_figures(value: float) -> str:
     """As sites release errors and Brier scores."""
-    return "–" if pd.isna(value) else f"{value:#.3g}"
+    return "–" if pd.isna(value) else f"{value:#.3g}".replace("-", "−")
 
 
 def interval(value: float, lower: float, upper: float, decimals: int = 3) -> str:

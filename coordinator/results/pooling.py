@@ -91,4 +91,8 @@ def pooled_table(cells: pd.DataFrame) -> pd.DataFrame:
             results[tuple(key)].append((value, error))
         records += [(*key, metric, *method(*np.array(pairs).T)) for key, pairs in results.items()]
     table = pd.DataFrame(records, columns=[*POOL, "metric", *Pooled._fields])
+    # A single result keeps its site's own interval, or the report would print two for it.
+    single = table[(table["sites"] == 1) & (table["metric"] == "auroc")]
+    own = single[POOL].merge(external[auroc_se.notna()], how="left", on=POOL)
+    table.loc[single.index, ["lower", "upper"]] = own[["auroc_lower", "auroc_upper"]].to_numpy()
     return table.sort_values([*POOL, "metric"], ignore_index=True)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from coordinator.results.network import Network
 from coordinator.results.statuses import step_status
-from protocol.releases import AGE_GROUPS, Characteristics, Summary
+from protocol.releases import AGE_GROUPS, Characteristics, Proposal, Summary
 
 ATTRITION_STEPS = {
     "start": "Target cohort",
@@ -21,7 +21,7 @@ ATTRITION_STEPS = {
 def site_table(network: Network) -> pd.DataFrame:
     study = network.study
     summaries = {step.site: body for step, body in network.finished("describe", Summary)}
-    answered = {step.site for step in network.steps("propose") if step.state == "done"}
+    answered = {step.site for step, _ in network.finished("propose", Proposal)}
     records = []
     for name, site in study.sites.items():
         summary = summaries.get(name)

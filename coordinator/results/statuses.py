@@ -25,7 +25,7 @@ STATUSES: dict[str, Status] = {
     "pending": Status("pending", "pending", "The result has not arrived yet."),
     "not_estimable": Status("none", "no fit", "This cannot be estimated from these predictions."),
     "not_released": Status("withheld", "withheld", "The site's release leaves this group out."),
-    "not_planned": Status("none", "n/a", "The study does not evaluate this model on these rows."),
+    "not_planned": Status("none", "n/a", "The study plans no such result."),
     Code.TOO_FEW_PATIENTS: Status(
         "withheld",
         "too few",

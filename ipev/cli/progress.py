@@ -15,7 +15,7 @@ def _doing(steps: list[Step]) -> str:
         return ready[0].label
     if waiting := {site: None for step in steps for site in step.waiting_for}:
         return f"waiting for {', '.join(waiting)}"
-    codes = sorted({step.code for step in steps if step.code})
+    codes = sorted({f"{step.code} at {step.cause}" for step in steps if step.code})
     return f"done, with empty cells: {', '.join(codes)}" if codes else "done"
 
 

@@ -42,6 +42,25 @@ def test_features_say_who_proposed_them_and_which_sets_hold_them(results):
     assert members(results, "common_risk_factors") == [1]
 
 
+def test_a_predictor_that_names_no_concept_is_listed_as_a_covariate():
+    coded_result = 4194304000 + 5 * 1000 + 713
+
+    def change(step, body):
+        if step.kind == "develop" and step.model.feature_set == "union":
+            body["model"]["coefficients"][coded_result] = 0.5
+
+    study = make_study(["a"], feature_sets=["union"], selection={"by": "concept"})
+    table = results_of(run_study(study, change)).features
+    covariates = table.loc[table["kind"] == "covariate", ["feature_id", "model_sites"]]
+    assert covariates.to_numpy().tolist() == [[coded_result, "a"]]
+
+
+def test_a_site_whose_list_was_withheld_has_not_proposed():
+    results = selected(east=Code.TOO_FEW_PATIENTS)
+    assert results.sites["proposed"].tolist() == [True, True, False]
+    assert not results.metrics.query("validated_at == 'east'")["proposed"].any()
+
+
 def test_overlaps_count_each_feature_once(results):
     (lists,) = proposals(results.network).values()
     assert dict(overlaps(lists.by_site, "chi_square")) == {

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from coordinator.results import folder as results_folder
-from coordinator.results.report.findings import findings, notices
+from coordinator.results.report.findings import findings, further_findings, notices
 from coordinator.results.report.methods import methods
 from protocol.errors import Code, IpevError
 from protocol.features import AGE_SEX
@@ -37,11 +37,37 @@ def test_the_first_screen_is_computed_from_the_results():
 
     results = results_of(run_study(make_study(), change))
     best, gain, worst = findings(results, results.view())
-    assert best.figure.startswith("south: 0.78")
+    assert best.figure.startswith("south: AUROC 0.78")
     assert "next is east (LASSO, all features)" in best.answer
-    assert gain.figure == "+0.180" and "0.780, against 0.600" in gain.answer
-    assert worst.figure == "east" and "0.760 (0.740 to 0.780)" in worst.answer
+    assert gain.figure == "+0.180 in AUROC" and "0.780, against 0.600" in gain.answer
+    assert worst.figure == "east" and "0.760 (95% CI 0.740 to 0.780)" in worst.answer
     assert findings(results, results.view(developed_at="north"))[0].question != best.question
+
+
+def test_a_higher_auroc_from_easier_sites_is_explained():
+    def change(step, body):
+        if step.model:
+            best = step.model.developed_at == "south"
+            set_auroc(body, round(0.8 + 0.01 * best - 0.1 * (step.site == "east"), 2))
+
+    results = results_of(run_study(make_study(), change))
+    assert results.view().developed_at == "south"
+    assert "0.800, is that of east" in further_findings(results, results.view())[0]
+
+
+def test_sites_that_gave_nothing_support_no_claim():
+    def change(step, body):
+        if step.model:
+            set_auroc(body, 0.9, half_width=0.09)
+        return Code.CDM_INVALID if step.site == "east" else None
+
+    results = results_of(run_study(make_study(), change))
+    best, _, worst = findings(results, results.view())
+    assert "no site in common" in best.answer and "Adjusted" not in best.answer
+    assert all("0.900 (95% CI 0.810 to 0.990)" in each.answer for each in (best, worst))
+    assert notices(results)[0].startswith("Work failed at east.")
+    text = " ".join(methods(results).values())
+    assert "separately at north and south." in text and "was released by east." in text
 
 
 def test_simulated_data_is_declared_in_the_report_and_on_each_figure():
@@ -75,6 +101,26 @@ def test_the_heatmap_prints_every_value_and_reason(folder):
 def test_a_concepts_name_stays_text_in_a_figure(folder):
     drawn = texts((folder / "figures" / "coefficients.svg").read_bytes())
     assert sum("$x^" in text and "$ <b>" in text for text in drawn) == 5
+
+
+@pytest.mark.parametrize(("name", "font"), [("Ménière", b"/Helvetica"), ("Eβ", b"/FontFile2")])
+def test_a_pdf_has_real_fonts_that_hold_its_text(name, font, caplog):
+    study = make_study(["a"])
+    figure = results_of(run_study(study, concept_name=lambda _: name)).figure("coefficients")
+    pdf = figure.render("pdf")
+    assert font in pdf and b"/Type3" not in pdf
+    assert pdf == figure.render("pdf") and not caplog.records
+
+
+def test_one_group_of_all_ages_is_drawn_at_no_one_age():
+    def change(step, body):
+        for evaluation in body.get("evaluations", ()):
+            groups = evaluation["performance"]["calibration"]["by_age_and_sex"]
+            groups[:] = [each | {"age_below": None} for each in groups if each["age_from"] == 0]
+
+    (panel,) = results_of(run_study(make_study(["a"]), change)).figure("calibration-age-sex").axes
+    drawn = [list(line.get_xdata()) for line in panel.lines if line.get_xdata()[0] >= 0]
+    assert drawn == [[0, 1]] * 4  # From edge to edge, for each sex, predicted and observed.
 
 
 def test_a_figure_with_nothing_in_it_is_refused_by_name():

@@ -95,5 +95,5 @@ def draw_available(name: str, results: Results, view: View) -> Sheet:
         if results.simulated_sites:
             # A figure travels without its report, so it carries the warning itself.
             top = 1 - 0.03 / sheet.get_figheight()
-            sheet.text(0.995, top, "SIMULATED DATA", ha="right", va="top", size=6, color=VERMILION)
+            sheet.text(0.985, top, "SIMULATED DATA", ha="right", va="top", size=6, color=VERMILION)
     return sheet

@@ -1,5 +1,6 @@
 """Grids of calibration, ROC, precision-recall and decision curves, with a column for each site."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from coordinator.results.figures.sheet import (
     FAINT,
     GREY,
     INK,
+    MINUS,
     SMALL,
     VERMILION,
     Sheet,
@@ -37,6 +39,8 @@ MOST_COLUMNS = 6
 MOST_MODELS = 3
 MOST_GROUPS = 5
 SIDE, GAP = 1.2, 0.2
+CORNERS = ((0, 1), (1, 0), (1, 1), (0, 0))
+LABEL_LINE = 0.09
 FROM_BINS = "Drawn from banded counts in up to 20 bins of risk; fewer than five show as points."
 RELEASED = "Printed values are the sites' own, not areas under these lines."
 
@@ -49,6 +53,7 @@ class _Grid:
         self.sites, selection = _columns(results, view)
         self.caption = view.describe(results.study) + selection
         self.panels: dict[tuple[int, str], Axes] = {}
+        self.labels: dict[Axes, list[tuple[str, str]]] = defaultdict(list)
         self.has_internal = False
 
     def start(self, title: str, axes: tuple[str, str], notes: list[str], model: bool) -> Sheet:
@@ -100,6 +105,11 @@ class _Grid:
     def finish(self, x: tuple[float, float], y: tuple[float, float], key: list[Line2D]) -> Sheet:
         for panel in self.panels.values():
             panel.set(xlim=x, ylim=y)
+        covered = {panel: _covered(panel, labels) for panel, labels in self.labels.items()}
+        # Words go where the curves leave room, and if they can, to one corner in every panel.
+        corners = sorted(CORNERS, key=lambda corner: sum(each[corner] for each in covered.values()))
+        for panel, labels in self.labels.items():
+            _label(panel, labels, min(corners, key=covered[panel].__getitem__))
         if self.has_internal:
             shade: dict[str, Any] = {
                 "marker": "s",
@@ -124,7 +134,8 @@ def _columns(results: Results, view: View) -> tuple[list[str], str]:
     ranked = sorted((c.auroc, c.validated_at) for c in cells if c.auroc > 0 and not c.internal)
     places = np.linspace(0, len(ranked) - 1, min(MOST_COLUMNS - len(own), len(ranked)))
     chosen = own + [ranked[round(place)][1] for place in places]
-    return chosen, f" · {len(chosen)} of {len(sites)} sites, from lowest to highest external AUROC"
+    order = "the model's own, then " * len(own) + "from lowest to highest external AUROC"
+    return chosen, f" · {len(chosen)} of {len(sites)} sites: {order}"
 
 
 def _line(panel: Axes, x: Any, y: Any, bins: int, **style: Any) -> None:
@@ -133,9 +144,21 @@ def _line(panel: Axes, x: Any, y: Any, bins: int, **style: Any) -> None:
     panel.plot(np.asarray(x), np.asarray(y), **style)
 
 
-def _label(panel: Axes, text: str, colour: str, line: int = 0, low: bool = False) -> None:
-    x, y, side = (0.97, 0.14 - 0.1 * line, "right") if low else (0.04, 0.91 - 0.09 * line, "left")
-    panel.text(x, y, text, color=colour, size=SMALL - 0.5, ha=side, transform=panel.transAxes)
+def _covered(panel: Axes, labels: list[tuple[str, str]]) -> dict[tuple[int, int], int]:
+    """How much of the curves these labels would hide, in each corner."""
+    curves = [np.asarray(each.get_xydata()) for each in panel.lines if each.get_color() != FAINT]
+    between = [np.linspace(each[:-1], each[1:], 6).reshape(-1, 2) for each in curves]
+    points = panel.transLimits.transform(np.vstack(curves + between))
+    size = 0.06 + 0.045 * max(len(text) for text, _ in labels), 0.06 + LABEL_LINE * len(labels)
+    return {corner: int((abs(points - corner) < size).all(axis=1).sum()) for corner in CORNERS}
+
+
+def _label(panel: Axes, labels: list[tuple[str, str]], corner: tuple[int, int]) -> None:
+    x, side = (0.97, "right") if corner[0] else (0.04, "left")
+    first = 0.91 if corner[1] else LABEL_LINE * len(labels) - 0.05
+    for line, (text, colour) in enumerate(labels):
+        y, text = first - LABEL_LINE * line, text.replace("−", MINUS)
+        panel.text(x, y, text, color=colour, size=SMALL - 0.5, ha=side, transform=panel.transAxes)
 
 
 def calibration(results: Results, view: View) -> Sheet:
@@ -178,6 +201,8 @@ def _when(view: View) -> str:
 
 def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[str]) -> Sheet:
     notes = [FROM_BINS]
+    if len(groups) > 1:
+        notes.append("A group is missing from a panel where the site released no table for it.")
     if grid.view.recalibrated:
         notes.append(
             "Recalibration is cross-fitted at each validating site, never at a model's own."
@@ -185,19 +210,18 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
     grid.start(title, ("Predicted risk", "Observed risk"), notes, model=False)
     highest = 0.001
     for row, view in enumerate(rows.values()):
-        for line, (group, colour) in enumerate(zip(groups, COLOURS, strict=False)):
+        for group, colour in zip(groups, COLOURS, strict=False):
             for panel, cell in grid.cells(row, replace(view, group=group)):
                 points = risk_curves(cell.risk_table, cell.observed_risk)
                 x, y = points["predicted"], points["observed"]
                 highest = max(highest, x.max(), y.max())
-                # The words go in the corner that the curve leaves empty.
-                low = len(groups) == 1 and cell.observed_expected > 1.15
-                if line == 0:
+                if not panel.lines:
                     panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
                 _line(panel, x, y, len(points), color=colour, marker="o", ms=2, linewidth=0.8)
-                _label(panel, f"Brier {three_figures(cell.brier)}", colour, line, low)
+                grid.labels[panel].append((f"Brier {three_figures(cell.brier)}", colour))
                 if len(groups) == 1:
-                    _label(panel, f"Slope {number(cell.calibration_slope, 2)}", colour, 1, low)
+                    slope = number(cell.calibration_slope, 2)
+                    grid.labels[panel].append((f"Slope {slope}", colour))
     key = [
         Line2D([], [], color=c, marker="o", label=g) for g, c in zip(groups, COLOURS, strict=False)
     ]
@@ -208,13 +232,19 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
 
 def age_and_sex(results: Results, view: View) -> Sheet:
     grid = _Grid(results, view)
-    note = "Age groups are merged until each has enough people; the outer ones are open-ended."
+    note = (
+        "Age groups are merged until each has enough people; the outer ones are open-ended. A "
+        "level line across a panel is one group of all ages, and is dotted for the observed risk."
+    )
     grid.start("Calibration by age and sex", ("Age in years", "Risk"), [note], model=True)
     colours, tables = {"Female": VERMILION, "Male": BLUE}, []
     for panel, cell in grid.cells(0, view, "age_sex_table"):
-        tables.append(age_sex_calibration(cell.age_sex_table).fillna({"age": 50}))
+        tables.append(age_sex_calibration(cell.age_sex_table))
         for sex, bins in tables[-1].sort_values("age").groupby("sex"):
             age, colour = bins["age"].to_numpy(), colours[sex]
+            if np.isnan(age).all():
+                panel.axhline(bins["predicted"].item(), color=colour)
+                panel.axhline(bins["observed"].item(), color=colour, linestyle=":")
             panel.plot(age, bins["predicted"].to_numpy(), color=colour, marker="_", ms=4)
             panel.plot(age, bins["observed"].to_numpy(), "o", color=colour, mfc="white", mew=0.8)
     every = pd.concat(tables or [pd.DataFrame({"age": [50], "observed": 1, "predicted": 1})])
@@ -222,7 +252,8 @@ def age_and_sex(results: Results, view: View) -> Sheet:
     key.append(Line2D([], [], color=INK, label="Predicted"))
     key.append(Line2D([], [], color=INK, marker="o", mfc="white", ls="", label="Observed"))
     highest = every[["observed", "predicted"]].to_numpy().max()
-    return grid.finish((every["age"].min() - 5, every["age"].max() + 5), (0, highest * 1.1), key)
+    ages = every["age"].dropna().tolist() or [5, 95]
+    return grid.finish((min(ages) - 5, max(ages) + 5), (0, highest * 1.1), key)
 
 
 def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]], list[Line2D]]:
@@ -233,7 +264,11 @@ def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]],
         baseline = replace(view, model=BASELINE[0], feature_set=BASELINE[1])
         series.append((baseline, {"color": VERMILION, "linestyle": "--"}))
     cells = [(*pair, style) for each, style in series for pair in grid.cells(0, each)]
-    key = [Line2D([], [], label=recipe_label(*each.recipe), **style) for each, style in series]
+    dotted = any(len(cell.risk_table) < FEWEST_BINS_FOR_A_CURVE for _, cell, _ in cells)
+    key = [
+        Line2D([], [], label=recipe_label(*each.recipe), marker=marker * dotted, **style)
+        for (each, style), marker in zip(series, "o^", strict=False)
+    ]
     return cells, key
 
 
@@ -242,12 +277,12 @@ def roc(results: Results, view: View) -> Sheet:
     grid.start("ROC curves", ("1 − specificity", "Sensitivity"), [FROM_BINS, RELEASED], model=True)
     cells, key = _with_baseline(grid)
     for panel, cell, style in cells:
-        points, line = risk_curves(cell.risk_table, cell.observed_risk), int("linestyle" in style)
+        points = risk_curves(cell.risk_table, cell.observed_risk)
         x, y = [0, *points["false_positive_rate"]], [0, *points["sensitivity"]]
         if not panel.lines:
             panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
         _line(panel, x, y, len(points), **style)
-        _label(panel, f"AUROC {cell.auroc:.3f}", style["color"], line, low=True)
+        grid.labels[panel].append((f"AUROC {cell.auroc:.3f}", style["color"]))
     return grid.finish((-0.02, 1.02), (-0.02, 1.02), key)
 
 
@@ -262,7 +297,7 @@ def precision_recall(results: Results, view: View) -> Sheet:
         if not panel.lines:
             panel.axhline(cell.observed_risk, color=FAINT, linewidth=0.8, zorder=0)
         _line(panel, points["sensitivity"], points["precision"], len(points), **style)
-        _label(panel, f"AUPRC {cell.auprc:.3f}", style["color"], int("linestyle" in style))
+        grid.labels[panel].append((f"AUPRC {cell.auprc:.3f}", style["color"]))
     key.append(Line2D([], [], color=FAINT, label="Incidence"))
     return grid.finish((0, 1.02), (0, highest * 1.3), key)
 

@@ -17,7 +17,7 @@ from coordinator.results.figures.sheet import (
     printable,
     widest,
 )
-from coordinator.results.labels import model_label
+from coordinator.results.labels import model_label, three_figures
 from coordinator.results.results import Results
 from coordinator.results.views import View
 from protocol.study import TARGET
@@ -48,7 +48,7 @@ def coefficients(results: Results, view: View) -> Sheet:
     axes.set(ylim=(len(table) - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
     for row, (name, value) in enumerate(zip(names, values, strict=True)):
-        y, text = ROW * (row + 0.5), f"{value:.3g}".replace("-", "−")
+        y, text = ROW * (row + 0.5), three_figures(value)
         sheet.write(left - 0.06, y, name, ha="right", size=SMALL)
         sheet.write(left + width + 0.55, y, text, ha="right", size=SMALL)
     sheet.write(left + width / 2, height + 0.3, "Coefficient (log odds ratio)", ha="center")
@@ -126,7 +126,7 @@ def case_mix(results: Results, view: View) -> Sheet:
 
     columns = {
         "With the outcome, %": across("With the outcome", "percent"),
-        "Age, mean ± SD": across("Age in years", "mean"),
+        "Age (years), mean ± SD": across("Age in years", "mean"),
         "Female, %": across("Female", "percent"),
     }
     cells = results.model_cells(replace(view, group=TARGET, recalibrated=False))

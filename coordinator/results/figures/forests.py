@@ -62,7 +62,7 @@ def by_site(results: Results, view: View) -> Sheet:
             break
         lines.append(Line(f"Model: {origin_label(origin)}", "heading"))
         lines += map(_site_line, sorted(cells, key=lambda cell: not cell.internal))
-        if rows := pooled.get(view.key(origin)):
+        if (rows := pooled.get(view.key(origin))) and rows[0].sites > 1:
             summary = _pooled_line("Pooled external", rows)
             lines.append(summary._replace(predictions=()))
             if rows[0].sites >= 3:

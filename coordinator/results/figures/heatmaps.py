@@ -64,6 +64,7 @@ def predictors(results: Results, view: View) -> Sheet:
     rows.sort(key=lambda row: -row.means[0] if row.means[0] > 0 else 0)
     title = "How common the model's main predictors are at each site"
     caption = f"Outcome: {view.outcome} · model: {model_label(view.key())} · from banded counts"
+    caption += " · for an age, count or score, the share above zero"
     grid = Heatmap(title, caption, "% of people", sites, [Block("", rows)], 1, None, True)
     return _draw(replace(grid, of_models=False))
 

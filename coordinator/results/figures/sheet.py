@@ -1,6 +1,7 @@
 """A figure laid out by hand in inches, since matplotlib's layout engines take seconds."""
 
 import io
+import logging
 import textwrap
 import threading
 import warnings
@@ -13,6 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
@@ -25,6 +27,8 @@ MARGIN = 0.15
 SIZE = 8
 SMALL = 7
 LINE = 0.145
+# An en dash, as in many journals, since the standard PDF fonts have no minus sign.
+MINUS = "–"
 _SAVING: dict[str, dict[str, Any]] = {
     "svg": {"metadata": {"Date": None}},
     "pdf": {"metadata": {"CreationDate": None}},
@@ -33,7 +37,7 @@ _SAVING: dict[str, dict[str, Any]] = {
 
 _STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial", "Helvetica"],
     "font.size": SIZE,
     "text.color": INK,
     "text.parse_math": False,
@@ -51,12 +55,17 @@ _STYLE: dict[Any, Any] = {
     "xtick.major.pad": 2,
     "ytick.major.pad": 2,
     "hatch.linewidth": 0.6,
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "ipev",
     "text.hinting": "no_hinting",
 }
 # Matplotlib's settings and font cache are shared by all of a web server's threads.
 _DRAWING = threading.RLock()
+# Helvetica calls its normal weight medium, which matplotlib would remark on for every size.
+logging.getLogger("matplotlib.font_manager").addFilter(
+    lambda record: "weight normal for Helvetica" not in record.getMessage()
+)
 
 
 @contextmanager
@@ -81,7 +90,7 @@ def widest(texts: Iterable[str], size: float = SIZE, bold: bool = False) -> floa
 
 
 def _tick_label(value: float, _: float) -> str:
-    return f"{round(value, 9) + 0.0:g}".replace("-", "−")
+    return f"{round(value, 9) + 0.0:g}".replace("-", MINUS)
 
 
 class Sheet(Figure):
@@ -109,7 +118,8 @@ class Sheet(Figure):
 
     def write(self, x: float, y: float, text: str, **style: Any) -> None:
         style.setdefault("va", "center_baseline")
-        self.text(x, y, printable(text), transform=self.inches, parse_math=False, **style)
+        text = printable(text).replace("−", MINUS)
+        self.text(x, y, text, transform=self.inches, parse_math=False, **style)
 
     def panel(self, x: float, y: float, width: float, height: float) -> Axes:
         corners = [(x, y + height), (x + width, y)]
@@ -144,8 +154,17 @@ class Sheet(Figure):
         """The same results give the same bytes. A poster-sized PNG gets fewer dots an inch."""
         dots = min(170.0, 4500 / self.get_size_inches().max())
         file = io.BytesIO()
-        self.savefig(file, format=extension, dpi=dots, **_SAVING[extension])
+        # Embedding a font takes longer than drawing, so a PDF names Helvetica if that will do.
+        standard = extension == "pdf" and self._is_western()
+        with house_style(), matplotlib.rc_context({"pdf.use14corefonts": standard}):
+            super().savefig(file, format=extension, dpi=dots, **_SAVING[extension])
         return file.getvalue()
+
+    def _is_western(self) -> bool:
+        """Panels hold only numbers and our own words, and so are not searched."""
+        keys = [text for legend in self.legends for text in legend.get_texts()]
+        words = "".join(map(Text.get_text, [*self.texts, *keys]))
+        return words.encode("cp1252", "replace").decode("cp1252") == words
 
     def _repr_png_(self) -> bytes:
         """Notebooks show this with no need for pyplot."""

@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from coordinator.results.features import SETS, proposals
+from coordinator.results.heatmap import blocks_of
 from coordinator.results.labels import FEATURE_SETS, number, recipe_label
 from coordinator.results.report.tables import Table, banded
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES
-from coordinator.results.views import BASELINE, View, in_split, in_view
-from protocol.study import SUPERSETS, TARGET
+from coordinator.results.views import View, in_split, in_view
+from protocol.study import IMPORTED, SUPERSETS, TARGET
 
 BANDS = "Counts are the middles of bands, and give the percentages. A count with ≤ may be zero."
 
@@ -77,7 +78,7 @@ def internal(results: Results, view: View) -> Table:
         (cell.model, cell.feature_set, cell.validated_at): cell.auroc
         for cell in cells[cells["internal"]].itertuples()
     }
-    recipes = [each for each in dict.fromkeys([view.recipe, BASELINE]) if aurocs]
+    recipes = [each for each in blocks_of(results.study, view) if aurocs and each[1] != IMPORTED]
     rows = [
         [
             site,
@@ -86,7 +87,7 @@ def internal(results: Results, view: View) -> Table:
         ]
         for column, site in enumerate(results.study.sites)
     ]
-    header = ["Site", "Patients", "With the outcome", "Age, mean (SD)", "Female"]
+    header = ["Site", "Patients", "With the outcome", "Age in years, mean (SD)", "Female"]
     header += [f"AUROC: {recipe_label(*recipe)}" for recipe in recipes]
     return Table("Patients and internal validation at each site", header, rows, BANDS)
 

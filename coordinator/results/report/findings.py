@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy.special import stdtrit
 
+from coordinator.results.comparisons import paired_t_test
 from coordinator.results.labels import (
     ROWS,
     counted,
@@ -59,6 +60,10 @@ def _name(row: Any) -> str:
     return f"{origin_label(row.developed_at)} ({recipe_label(row.model, row.feature_set)})"
 
 
+def _with_limits(value: float, lower: float, upper: float) -> str:
+    return interval(value, lower, upper).replace("(", "(95% CI ")
+
+
 def _nothing(results: Results, view: View) -> str:
     own = results.model_cells(view).get(view.developed_at)
     text = "The featured model has no external result" + ("." if results.is_complete else " yet.")
@@ -86,20 +91,25 @@ def _best(results: Results, view: View, pooled: Any) -> Finding:
     own = next((row for row in ranked if row.Index == pooled.Index), None)
     rival = next((row for row in ranked if row.Index != pooled.Index), None)
     if own and rival:
-        text += (
-            f" Adjusted for how hard its sites are, it scores {own.adjusted:.3f}; "
-            f"{'next' if is_best else 'first'} is {_name(rival)}, with {rival.adjusted:.3f}."
-        )
-        text += _against(results, view, rival)
-    return Finding(question, f"{origin_label(view.developed_at)}: {pooled.pooled:.3f}", text)
+        text += _against(results, view, own, rival, "next" if is_best else "first")
+    return Finding(question, f"{origin_label(view.developed_at)}: AUROC {pooled.pooled:.3f}", text)
 
 
-def _against(results: Results, view: View, rival: Any) -> str:
+def _against(results: Results, view: View, own: Any, rival: Any, place: str) -> str:
     other = {name: getattr(rival, name) for name in ("model", "feature_set", "developed_at")}
     gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
-    if len(gaps) < 2:
-        return ""
-    return f" At the {len(gaps)} sites that both visited, the difference is {_difference(gaps)}."
+    if not gaps:
+        return (
+            f" The {place} is {_name(rival)}, with {rival.pooled:.3f}. The two were validated at "
+            "no site in common, so their order may only show which sites are easier."
+        )
+    text = (
+        f" Adjusted for how hard its sites are, it scores {own.adjusted:.3f}; {place} is "
+        f"{_name(rival)}, with {rival.adjusted:.3f}. At the {counted(len(gaps), 'site')} that both "
+        f"visited, this model minus that one is {_difference(gaps)}"
+    )
+    *_, p = paired_t_test(list(gaps.values()))
+    return text + ("." if p < 0.05 else ", so their order is uncertain.")
 
 
 def _gaps(first: dict[str, Any], second: dict[str, Any]) -> dict[str, float]:
@@ -132,12 +142,12 @@ def _gain(results: Results, view: View, external: dict[str, Any]) -> Finding:
         f"of {_difference(gains)}. It is ahead at {sum(gain > 0 for gain in gains.values())} of "
         f"{len(gains)}."
     )
-    return Finding(question, number(fmean(gains.values()), signed=True), text)
+    return Finding(question, f"{number(fmean(gains.values()), signed=True)} in AUROC", text)
 
 
 def _worst(external: dict[str, Any]) -> Finding:
     worst = min(external.values(), key=lambda cell: cell.auroc)
-    auroc = interval(worst.auroc, worst.auroc_lower, worst.auroc_upper)
+    auroc = _with_limits(worst.auroc, worst.auroc_lower, worst.auroc_upper)
     text = f"Its lowest external AUROC is {auroc}, at {worst.validated_at}."
 
     def beyond(column: str, low: float, high: float) -> list[str]:
@@ -164,12 +174,20 @@ def further_findings(results: Results, view: View) -> list[str]:
 
     def says(label: str, rows: pd.DataFrame) -> None:
         for row in rows.itertuples():
-            value = interval(row.pooled, row.lower, row.upper)
+            value = _with_limits(row.pooled, row.lower, row.upper)
             sites = counted(row.sites, "site")
             lines.append(f"{label.format(_name(row))} has an external AUROC of {value} at {sites}.")
 
+    ranked = ranking(results.cells, results.pooled, view)
+    for highest in ranked.sort_values("pooled").tail(1).itertuples():
+        first = ranked.iloc[0]
+        if highest.developed_at != first["developed_at"] and highest.pooled > first["pooled"]:
+            lines.append(
+                f"The highest pooled AUROC, {highest.pooled:.3f}, is that of {_name(highest)}. It "
+                f"was validated at a different set of sites, and scores {highest.adjusted:.3f} "
+                "after adjustment."
+            )
     if view.feature_set != PARSIMONIOUS_SET:
-        ranked = ranking(results.cells, results.pooled, view)
         for small in ranked[ranked["feature_set"] == PARSIMONIOUS_SET].head(1).itertuples():
             lines.append(
                 f"The best small model, {_name(small)}, scores {small.adjusted:.3f} after the same "
@@ -204,6 +222,6 @@ def notices(results: Results) -> list[str]:
     if not results.is_complete:
         pending = f"{(looks == 'pending').sum():,} of {len(looks):,} cells are pending"
         lines.append(f"The study is not finished: {pending}, and every finding may change.")
-    if failed := int((looks == "failed").sum()):
-        lines.append(f"{counted(failed, 'cell')} failed. “Missing results” gives the reasons.")
+    if failed := sorted(set(results.cells.loc[looks == "failed", "cause"].dropna())):
+        lines.append(f"Work failed at {listed(failed)}. “Missing results” gives the reasons.")
     return lines

@@ -21,7 +21,7 @@ def methods(results: Results) -> dict[str, str]:
         "Outcomes": _outcomes(study),
         "Predictors": _predictors(study),
         "Feature selection": _selection(study),
-        "Model development": _development(study),
+        "Model development": _development(results),
         "Validation": _validation(study),
         "Statistical analysis": _statistics(study),
         "Disclosure control": _disclosure(results),
@@ -46,10 +46,13 @@ def _sources(results: Results) -> Iterator[str]:
         f"This retrospective cohort study ran at {counted(len(study.sites), 'site')} with data in "
         f"the OMOP Common Data Model: {listed(list(study.sites), 60)}."
     )
+    measured = set(results.cells.loc[results.cells["auroc"].notna(), "validated_at"])
+    if silent := [site for site in study.sites if site not in measured]:
+        yield f"No model's performance was released by {listed(silent, 60)}."
     if simulated := results.simulated_sites:
         yield f"The data of {listed(simulated)} are simulated."
     yield (
-        f"Each site ran the same signed protocol (version {study.version}) and returned only "
+        f"Each site was given the same signed protocol (version {study.version}) and returned only "
         f"models and aggregates. This report was made with ipev {version('ipev')}."
     )
 
@@ -62,7 +65,7 @@ def _participants(study: Study) -> Iterator[str]:
         start, end = first or "the start of the data", last or "the end of the data"
         yield f"Index dates ran from {start} to {end}."
     else:
-        yield "The protocol set no limits on the index date."
+        yield "Only that definition limited the index dates."
     if population.first_exposure_only:
         yield "Only each person's first entry was used."
     if population.washout_days:
@@ -150,12 +153,13 @@ def _design(design: Design) -> str:
     return f"{tuning}, which also gave the internal estimate"
 
 
-def _development(study: Study) -> Iterator[str]:
+def _development(results: Results) -> Iterator[str]:
+    study = results.study
     if study.models or study.parsimonious:
-        yield (
-            f"Models were developed separately at {listed(study.sites_that('develop'), 60)}. The "
-            "baseline used age in years and sex."
-        )
+        released = {key.developed_at for key in results.network.developments}
+        developers = listed([site for site in study.sites if site in released], 60) or "no site"
+        yield f"Models were developed separately at {developers}."
+        yield "The baseline used age in years and sex."
         for learner in study.models:
             grid = "; ".join(
                 f"{name} {', '.join(str(value).removesuffix('.0') for value in values)}"
@@ -184,6 +188,9 @@ def _development(study: Study) -> Iterator[str]:
             yield "Classes were not rebalanced."
     if study.comparators:
         yield f"Existing models were validated unchanged: {listed(list(study.comparators), 50)}."
+        for name, each in study.comparators.items():
+            if each.developed_at in study.sites:
+                yield f"{name} was not validated at {each.developed_at}, where it was developed."
     yield "Each model gives the probability of the outcome; no threshold was chosen."
 
 
@@ -249,5 +256,6 @@ def _disclosure(results: Results) -> Iterator[str]:
         f"No patient-level data left a site. Counts were released in bands of {k}, the lowest of "
         f"which is hidden. A metric, coefficient or leaf needed more than {k} people with the "
         "outcome and as many without. Metrics that depend on incidence were reweighted to the "
-        "banded counts, and models were evaluated as released, after rounding and pruning."
+        "banded counts, and models were evaluated as released, after rounding and pruning. "
+        "An AUROC from very few people was rounded to two decimals."
     )

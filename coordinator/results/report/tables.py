@@ -53,6 +53,11 @@ class Table:
             more = f"Only the first {MOST_ROWS} of {len(self.rows):,} rows: the CSV files have all."
             self.rows, self.note = self.rows[:MOST_ROWS], f"{self.note} {more}".strip()
 
+    @property
+    def is_wide(self) -> bool:
+        """Such a table breaks its cells before their brackets, and so still fits a page."""
+        return any(len("".join(row[self.labels :])) > 80 for row in self.rows)
+
 
 def banded(count: Any, k: Any) -> str:
     return f"≤{k}" if pd.isna(count) else f"{count:,}"
@@ -109,7 +114,8 @@ def featured(results: Results, view: View) -> Table:
     ]
     header = ["Site", "Rows", "People", "Events", "AUROC (95% CI)", "AUPRC", "Slope", "O ÷ E"]
     title = f"{model_label(view.key())} at each site"
-    note = "O ÷ E is observed over expected risk." + _fold_note(cells.values())
+    note = "Counts are the middles of bands. O ÷ E is observed over expected risk."
+    note += _fold_note(cells.values())
     return Table(title, [*header, "E-statistic"], rows, note, labels=2)
 
 
@@ -147,8 +153,8 @@ def recalibration(results: Results, view: View) -> Table:
         rows += [[site, *line, *changes]] if pd.notna(old.brier) else []
     header = ["Site", "Intercept", "Slope", "Brier before", "Brier after", "E before", "E after"]
     note = (
-        f"On {ROWS[view.rows]}. New log odds = intercept + slope × log odds; E is the E-statistic. "
-        "Results after are cross-fitted."
+        f"On the {ROWS[view.rows]}. New log odds = intercept + slope × log odds; "
+        "E is the E-statistic. Results after are cross-fitted."
     )
     return Table(f"Recalibration of {model_label(view.key())}", header, rows, note)
 
@@ -242,7 +248,7 @@ def table2(results: Results, view: View) -> Table:
     sites = table.groupby("group")["external_sites"].max()
     shared = ", ".join(f"{sites.get(group, 0)} in {group}" for group in groups)
     rows_used = ROWS[table["external_rows"].iloc[0]] if len(table) else ""
-    note = f"External: mean (SD) on {rows_used}, over the sites common to all rows ({shared})."
+    note = f"External: mean (SD) on the {rows_used}, over the sites common to all rows ({shared})."
     header = [f"{group}: {metric}" for group in groups for metric in ("AUROC", "AUPRC")]
     title = f"Internal and external validation of the models of {origin_label(view.developed_at)}"
     return Table(title, ["Model", "Validation", *header], rows, note, labels=2)

@@ -87,15 +87,18 @@ function riskCharts(cell, baseline) {
 function ageChart(table) {
   const bins = table.map(([male, from, below, cases, controls, predicted]) => ({
     male, predicted, observed: cases / (cases + controls),
-    age: below == null ? (from ? from + 2.5 : 50) : from ? (from + below) / 2 : below - 2.5,
+    age: below == null ? (from ? from + 2.5 : null) : from ? (from + below) / 2 : below - 2.5,
   }));
-  const ages = bins.map((bin) => bin.age);
+  const ages = bins.map((bin) => bin.age).filter((age) => age != null);
+  const ends = ages.length ? [Math.min(...ages) - 5, Math.max(...ages) + 5] : [0, 100];
   const series = [VERMILION, BLUE].flatMap((colour, male) => {
-    const points = (field) => bins.filter((bin) => bin.male === male).map((bin) => [bin.age, bin[field]]);
-    return [{ points: points("predicted"), colour }, { points: points("observed"), colour, line: false }];
+    const own = bins.filter((bin) => bin.male === male);
+    const allAges = own.some((bin) => bin.age == null);
+    const points = (field) => own.flatMap((bin) => (allAges ? ends : [bin.age]).map((age) => [age, bin[field]]));
+    return [{ points: points("predicted"), colour }, { points: points("observed"), colour, line: allAges, dashed: true }];
   });
   const top = 1.1 * Math.max(...bins.flatMap((bin) => [bin.predicted, bin.observed]));
-  return chart("By age and sex", ["Age in years", Math.min(...ages) - 5, Math.max(...ages) + 5], ["Risk", 0, top], series);
+  return chart("By age and sex", ["Age in years", ...ends], ["Risk", 0, top], series);
 }
 
 function forest(siteCells, summary) {
