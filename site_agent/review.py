@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 
 from protocol.atlas import CohortDefinition
@@ -270,7 +270,7 @@ def _method(study: Study) -> Iterator[str]:
     yield f"Other settings: {_settings(other)}."
 
 
-def _settings(values: dict[str, object]) -> str:
+def _settings(values: Mapping[str, object]) -> str:
     def shown(value: object) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"
