@@ -19,6 +19,7 @@ from tests.studies.test_gibleed import split_gibleed
 from tests.warehouses.spark import holding_open, java_of, local_url
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_a_cohort_equals_circes_and_nothing_is_left(reference, tmp_path):
     source = CdmSource(location=local_url(reference / "cdm/wide"), scratch_folder=tmp_path)
     with open_cdm(source) as cdm:
@@ -59,7 +60,7 @@ def test_untidy_folders_are_read_or_refused_and_no_value_is_shown(two_people, tm
         found = cdm.fetch(f"SELECT * FROM @cdm.{table}").to_pylist()
         return sorted(tuple(row.values()) for row in found)
 
-    folder = tmp_path / "our cdm [1] 100%"
+    folder = tmp_path / "our cdm [1] #2 100%"
     folder.mkdir()
     shutil.copy(two_people / "person.parquet", folder / "PERSON.parquet")
     write("Death/a/1.parquet", PERSON_ID=[2**63 - 1], DEATH_DATE=[datetime(2020, 2, 29, 23, 30)])
@@ -87,7 +88,11 @@ def test_untidy_folders_are_read_or_refused_and_no_value_is_shown(two_people, tm
         assert cdm.engine.change_marks() != before
 
         (folder / "Death/_delta_log").mkdir()
-        for wrong, cause in ((folder, "holds Delta tables"), (folder / "no", "PATH_NOT_FOUND")):
+        for wrong, cause in {
+            folder: "holds Delta tables",
+            folder / "no": "PATH_NOT_FOUND",
+            folder / "specimen/../PERSON.parquet": "shows no CDM table",
+        }.items():
             source = CdmSource(location=local_url(wrong))
             with pytest.raises(StepError, match=cause), open_cdm(source):
                 pass

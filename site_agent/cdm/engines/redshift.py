@@ -10,15 +10,15 @@ import redshift_connector
 from redshift_connector.utils.oids import RedshiftOID
 
 from site_agent.cdm.engines import Engine
-from site_agent.cdm.engines.address import Address, read_address
-from site_agent.cdm.engines.warehouse import Failure, Rows, Warehouse, as_tuples, closed, literal
+from site_agent.cdm.engines.address import read_address
+from site_agent.cdm.engines.bound_values import BindingWarehouse
+from site_agent.cdm.engines.warehouse import Failure, Rows, closed, literal
 from site_agent.cdm.source import CdmSource
 
 _EXAMPLE = "redshift://user@host:5439/database?cdm_schema=cdm"
 _PARAMETERS = "sslmode iam profile region cluster_identifier is_serverless serverless_work_group"
 _SWITCHES = {"iam", "is_serverless"}
 _FETCHED_ROWS = 1000  # The most that a cluster of one node allows.
-_BOUND_VALUES = 30_000  # The protocol counts them in 15 bits.
 _ARROW_TYPES = {
     **dict.fromkeys((RedshiftOID.SMALLINT, RedshiftOID.INTEGER, RedshiftOID.BIGINT), pa.int64()),
     RedshiftOID.REAL: pa.float32(),
@@ -37,7 +37,7 @@ _FAILURES = {
 }
 
 
-class Redshift(Warehouse):
+class Redshift(BindingWarehouse):
     product = "Redshift"
     dialect = "redshift"
     # The driver lets through the errors of its socket, and of unpacking half a message.
@@ -47,13 +47,7 @@ class Redshift(Warehouse):
     number_type = "DOUBLE PRECISION"
     date_of_digits = "TO_DATE({}, 'YYYYMMDD', TRUE)"
     default_schema = "public"
-    has_temporary_tables = True
-
-    def __init__(
-        self, connection: redshift_connector.Connection, source: CdmSource, address: Address
-    ) -> None:
-        super().__init__(source, address)
-        self.connection = connection
+    values_at_once = 30_000  # The protocol counts them in 15 bits.
 
     def execute(self, statement: str, values: list[Any] | None = None) -> None:
         with closing(self.connection.cursor()) as cursor:
@@ -84,7 +78,7 @@ class Redshift(Warehouse):
     def load(self, table: str, rows: pa.Table) -> None:
         # `executemany` sends one row at a time, and COPY needs a bucket.
         marks = f"({', '.join(['%s'] * rows.num_columns)})"
-        for chunk in as_tuples(rows, _BOUND_VALUES):
+        for chunk in self.chunks(rows):
             statement = f"INSERT INTO {table} VALUES {', '.join([marks] * len(chunk))}"
             self.execute(statement, [value for row in chunk for value in row])
 

@@ -10,14 +10,14 @@ from snowflake import connector
 from snowflake.connector.constants import FIELD_ID_TO_NAME
 
 from site_agent.cdm.engines import Engine
-from site_agent.cdm.engines.address import Address, read_address
-from site_agent.cdm.engines.warehouse import Failure, Rows, Warehouse, as_tuples, closed, literal
+from site_agent.cdm.engines.address import read_address
+from site_agent.cdm.engines.bound_values import BindingWarehouse
+from site_agent.cdm.engines.warehouse import Failure, Rows, closed, literal
 from site_agent.cdm.source import CdmSource
 
 _EXAMPLE = "snowflake://user@organization-account/database?warehouse=name&cdm_schema=cdm"
 _PARAMETERS = "warehouse role authenticator private_key_file"
 _DOMAIN = ".snowflakecomputing.com"
-_BOUND_VALUES = 60_000  # From 65,280 on, the connector needs the right to make a stage.
 _SESSION = {
     "TIMEZONE": "UTC",
     "QUERY_TAG": "ipev",
@@ -39,7 +39,7 @@ _FAILURES = {
 }
 
 
-class Snowflake(Warehouse):
+class Snowflake(BindingWarehouse):
     product = "Snowflake"
     dialect = "snowflake"
     driver_errors = (connector.Error,)
@@ -52,13 +52,7 @@ class Snowflake(Warehouse):
     number_type = "DOUBLE"
     date_of_digits = "TO_DATE({}, 'YYYYMMDD')"
     default_schema = "public"
-    has_temporary_tables = True
-
-    def __init__(
-        self, connection: connector.SnowflakeConnection, source: CdmSource, address: Address
-    ) -> None:
-        super().__init__(source, address)
-        self.connection = connection
+    values_at_once = 60_000  # From 65,280 on, the connector needs the right to make a stage.
 
     def execute(self, statement: str) -> None:
         with closing(self.connection.cursor()) as cursor:
@@ -73,12 +67,6 @@ class Snowflake(Warehouse):
                 (column.name, _arrow_type(column)) for column in described
             ).empty_table()
             yield from cursor.fetch_arrow_batches(force_microsecond_precision=True)
-
-    def load(self, table: str, rows: pa.Table) -> None:
-        statement = f"INSERT INTO {table} VALUES ({', '.join('?' * rows.num_columns)})"
-        with closing(self.connection.cursor()) as cursor:
-            for chunk in as_tuples(rows, _BOUND_VALUES):
-                cursor.executemany(statement, chunk)
 
     def tables_in(self, schema: str) -> list[str]:
         *database, name = schema.upper().split(".")

@@ -25,7 +25,7 @@ from protocol.errors import Code, StepError
 from site_agent.cdm.engines import BATCH_ROWS, Engine
 from site_agent.cdm.engines.address import Address, read_address
 from site_agent.cdm.engines.private_folder import private_folder
-from site_agent.cdm.engines.spark_session import SETTINGS, Spark
+from site_agent.cdm.engines.spark_session import SETTINGS, Spark, quieten
 from site_agent.cdm.engines.warehouse import Failure, Rows
 from site_agent.cdm.source import CdmSource
 
@@ -111,6 +111,7 @@ def connect(source: CdmSource) -> Iterator[Engine]:
     address = read_address(source, _EXAMPLE, "folder spark.*")
     if address.host not in ("", "local") or address.port:
         raise address.wrong("names a host, but spark:// is a session on this machine")
+    quieten()
     given = dict(address.parameters)
     folder = given.pop("folder", address.path)
     with ExitStack() as stack:

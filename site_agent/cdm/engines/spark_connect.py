@@ -1,7 +1,6 @@
 """A Spark cluster, through Spark Connect. No Java is needed on this machine."""
 
 import re
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 
@@ -16,7 +15,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from site_agent.cdm.engines import BATCH_ROWS, Engine
 from site_agent.cdm.engines.address import read_address
-from site_agent.cdm.engines.spark_session import SETTINGS, Spark
+from site_agent.cdm.engines.spark_session import SETTINGS, Spark, quieten
 from site_agent.cdm.engines.warehouse import Failure, Rows
 from site_agent.cdm.source import CdmSource
 
@@ -68,7 +67,7 @@ def connect(source: CdmSource) -> Iterator[Engine]:
     if address.password:
         channel.set("token", address.password)
     settings = {k: v for k, v in address.parameters.items() if k.startswith("spark.")} | SETTINGS
-    warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED\]")  # The error follows it.
+    quieten()
     session = SparkSession(channel)
     session.client.set_retry_policies([DefaultPolicy(max_retries=_RETRIES)])
     try:

@@ -1,6 +1,7 @@
 """A PySpark session, on this machine or a cluster, over catalogue tables or Parquet folders."""
 
 import logging
+import posixpath
 import re
 import warnings
 from collections import defaultdict
@@ -16,8 +17,6 @@ from site_agent.cdm.engines.address import Address
 from site_agent.cdm.engines.spark_sql import SparkSql
 from site_agent.cdm.source import CdmSource
 from site_agent.cdm.tables import TABLES
-
-warnings.filterwarnings("ignore", "PySpark does not .* pandas")  # Only Arrow is used.
 
 # Results must not depend on a cluster's defaults. Without ANSI, a failed cast gives NULL.
 SETTINGS = {
@@ -41,9 +40,6 @@ class Spark(SparkSql):
         self.clinical = folder or self.clinical
         self.vocabulary = source.vocabulary or self.clinical
         self._files: dict[str, dict[str, list[PurePosixPath]]] = {}
-        # These have a class of their own, and print the value that a query failed on.
-        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-            PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
     def amended(self, statement: str) -> str:
         # SqlRender assumes Databricks. A table that is never changed can have any format.
@@ -60,7 +56,7 @@ class Spark(SparkSql):
             )
         files: dict[str, list[PurePosixPath]] = defaultdict(list)
         for path, _ in self._listing(schema):
-            files[path.parts[0].partition(".")[0]].append(path)
+            files[_table_of(path)].append(path)
         self._files[schema] = files
         return list(files)
 
@@ -88,7 +84,8 @@ class Spark(SparkSql):
 
     def _listing(self, folder: str) -> list[tuple[PurePosixPath, str]]:
         """The files of CDM tables, as the cluster sees them, with each one's size and time."""
-        if not (root := PurePosixPath(urlsplit(folder).path or "/")).is_absolute():
+        root = PurePosixPath(posixpath.normpath(re.sub(r"^\w+:(//[^/]*)?", "", folder) or "/"))
+        if not root.is_absolute():
             raise self.address.wrong(f"names the folder {folder} by a relative path")
         reader = self.session.read.format("binaryFile").option("recursiveFileLookup", True)
         files = reader.load(_escaped(folder)).selectExpr(
@@ -98,7 +95,7 @@ class Spark(SparkSql):
             (PurePosixPath(unquote(urlsplit(url).path)).relative_to(root), f"{size} {time}")
             for url, size, time in files.collect()
         ]
-        return [file for file in found if file[0].parts[0].partition(".")[0].lower() in TABLES]
+        return [file for file in found if _table_of(file[0]).lower() in TABLES]
 
     def _exists(self, pattern: str) -> bool:
         try:
@@ -108,6 +105,18 @@ class Spark(SparkSql):
                 raise
             return False
         return True
+
+
+def quieten() -> None:
+    # These loggers have a class of their own, and print the value that a query failed on.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    # We use no pandas through it, and an error follows its last retry.
+    warnings.filterwarnings("ignore", r"PySpark does not .* pandas|\[RETRIES_EXCEEDED\]")
+
+
+def _table_of(path: PurePosixPath) -> str:
+    return re.split(r"[./]", str(path))[0]
 
 
 def _escaped(path: str) -> str:

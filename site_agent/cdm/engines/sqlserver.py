@@ -5,11 +5,11 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 
 import mssql_python
-import pyarrow as pa
 
 from site_agent.cdm.engines import Engine
-from site_agent.cdm.engines.address import Address, read_address
-from site_agent.cdm.engines.warehouse import Failure, Rows, Warehouse, as_tuples, closed, literal
+from site_agent.cdm.engines.address import read_address
+from site_agent.cdm.engines.bound_values import BindingWarehouse
+from site_agent.cdm.engines.warehouse import Failure, Rows, closed, literal
 from site_agent.cdm.source import CdmSource
 
 _EXAMPLE = "sqlserver://user@host:1433/database?cdm_schema=cdm"
@@ -17,7 +17,6 @@ _PARAMETERS = """authentication trusted_connection encrypt trustservercertificat
     hostnameincertificate servercertificate serverspn multisubnetfailover applicationintent"""
 _SWITCHES = {"trusted_connection", "trustservercertificate", "multisubnetfailover"}
 _FETCHED_ROWS = 65_536
-_BOUND_VALUES = 100_000
 _FAILURES = {
     **dict.fromkeys((229, 230, 262, 916, 2760, 3906), Failure.DENIED),
     207: Failure.NO_COLUMN,
@@ -26,7 +25,7 @@ _FAILURES = {
 }
 
 
-class SqlServer(Warehouse):
+class SqlServer(BindingWarehouse):
     product = "SQL Server"
     dialect = "sql server"
     driver_errors = (mssql_python.Error,)
@@ -35,13 +34,7 @@ class SqlServer(Warehouse):
     number_type = "FLOAT"
     date_of_digits = "CONVERT(DATE, {}, 112)"
     default_schema = "dbo"
-    has_temporary_tables = True
-
-    def __init__(
-        self, connection: mssql_python.Connection, source: CdmSource, address: Address
-    ) -> None:
-        super().__init__(source, address)
-        self.connection = connection
+    values_at_once = 100_000  # Its bulk copy cannot see this session's temporary tables.
 
     def execute(self, statement: str) -> None:
         with closing(self.connection.cursor()) as cursor:
@@ -56,13 +49,6 @@ class SqlServer(Warehouse):
             yield (batch := cursor.arrow_batch(_FETCHED_ROWS))
             while batch.num_rows == _FETCHED_ROWS:
                 yield (batch := cursor.arrow_batch(_FETCHED_ROWS))
-
-    def load(self, table: str, rows: pa.Table) -> None:
-        # The driver's bulk copy opens a second connection, which cannot see temporary tables.
-        statement = f"INSERT INTO {table} VALUES ({', '.join('?' * rows.num_columns)})"
-        with closing(self.connection.cursor()) as cursor:
-            for chunk in as_tuples(rows, _BOUND_VALUES):
-                cursor.executemany(statement, chunk)
 
     def tables_in(self, schema: str) -> list[str]:
         *database, name = schema.split(".")

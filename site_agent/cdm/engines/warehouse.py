@@ -296,12 +296,6 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def as_tuples(rows: pa.Table, values_at_once: int) -> Iterator[list[tuple[Any, ...]]]:
-    for batch in rows.to_batches(values_at_once // rows.num_columns):
-        if batch.num_rows:
-            yield list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
-
-
 def _widened(kind: pa.DataType) -> pa.DataType:
     """As a float, a whole decimal would lose the last digits of a 64-bit id."""
     whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
