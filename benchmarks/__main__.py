@@ -3,10 +3,10 @@
 import subprocess
 import sys
 
-BENCHMARKS = ("lasso", "features", "metrics", "trees", "gate_cost", "report", "scale", "studies")
+BENCHMARKS = ("lasso", "features", "metrics", "trees", "gate_cost", "report", "scale", "spark")
 
 failed = []
-for name in BENCHMARKS:
+for name in (*BENCHMARKS, "studies"):
     print(f"\n== {name}", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
         failed.append(name)

@@ -1,10 +1,12 @@
 """Puts the Flask application together."""
 
 import logging
+import threading
 
 from flask import Flask, Response, g, request
 from flask_limiter import Limiter
 from flask_limiter.util import get_remote_address
+from limits.storage import MemoryStorage
 from sqlalchemy import exc, select
 from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.proxy_fix import ProxyFix
@@ -26,12 +28,23 @@ FAILED_ATTEMPTS = "20/minute"
 log = logging.getLogger(__name__)
 
 
+class _LockedMemory(MemoryStorage):
+    """The library's own restarts a timer on each hit, and fails if two threads do so at once."""
+
+    STORAGE_SCHEME = ["locked-memory"]  # noqa: RUF012 (the library registers it by this list)
+    _counting = threading.Lock()
+
+    def incr(self, key: str, expiry: float, amount: int = 1) -> int:
+        with self._counting:
+            return super().incr(key, expiry, amount)
+
+
 def create_app(settings: Settings, database: Database) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = api.SMALL_MESSAGE
     if settings.tls == "proxy":
         app.wsgi_app = ProxyFix(app.wsgi_app, x_for=1, x_proto=1)  # type: ignore[method-assign]
-    limiter = Limiter(get_remote_address, app=app, storage_uri="memory://")
+    limiter = Limiter(get_remote_address, app=app, storage_uri="locked-memory://")
     app.extensions["ipev"] = Coordinator(settings, database, Intake(database), limiter)
     failures = limiter.shared_limit(
         FAILED_ATTEMPTS, "failures", deduct_when=lambda response: response.status_code >= 400

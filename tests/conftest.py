@@ -24,10 +24,18 @@ def postgres_admin_url():
     return from_environment("IPEV_TEST_POSTGRES")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    report = yield
+def forbidding_skips(report):
     if report.skipped and os.environ.get("IPEV_FORBID_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"Skipped, which IPEV_FORBID_SKIPS forbids: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return forbidding_skips((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return forbidding_skips((yield))

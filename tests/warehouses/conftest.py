@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import dataclass
+from importlib.util import find_spec
 from unittest.mock import Mock
 
 import pytest
@@ -10,6 +12,10 @@ from tests.warehouses.drivers import WAREHOUSES
 from tests.warehouses.server import Server
 
 PASSWORD = "s3cret-w0rd"
+DRIVERS = ("pyspark", "mssql_python", "redshift_connector", "snowflake", "google", "databricks")
+
+if not (shutil.which("java") and all(map(find_spec, DRIVERS))):
+    pytest.skip("needs Java and the extras that .ci/run installs", allow_module_level=True)
 
 
 @dataclass
