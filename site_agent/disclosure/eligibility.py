@@ -1,9 +1,9 @@
 """Which features may be used at all: those with a cut point that passes the gate on both sides."""
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from site_agent.compiled import compiled
 from site_agent.disclosure.gate import Gate
 from site_agent.learning.counts import Counts
 from site_agent.learning.splits import Split
@@ -56,7 +56,7 @@ def _has_cut(
     return passes
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _find_cuts(
     indptr: np.ndarray,
     unit_of: np.ndarray,

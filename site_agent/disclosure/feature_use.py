@@ -4,11 +4,11 @@ from heapq import nlargest
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba import njit
 
 from protocol.evaluations import MOST_CARRIERS, FeatureUse
 from protocol.models import LinearModel, Model
 from protocol.released_values import significant
+from site_agent.compiled import compiled
 from site_agent.covariates import Covariates
 from site_agent.disclosure.gate import Gate
 from site_agent.evaluation.feature_weights import weight_shares
@@ -49,7 +49,7 @@ def release_feature_use(
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _carriers_and_means(
     indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, person: np.ndarray, columns: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -5,12 +5,12 @@ threshold comes from a patient's value, and no rounding afterwards can move anyo
 """
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csc_array, csr_array
 
 from protocol.analyses import ANALYSES, Shape
 from protocol.features import FeatureSettings
 from protocol.models import LEAF, Recalibration, Tree, TreeModel
+from site_agent.compiled import compiled
 from site_agent.disclosure.eligibility import person_classes
 from site_agent.disclosure.gate import Gate
 from site_agent.disclosure.models import banded, rounded
@@ -123,7 +123,7 @@ def tree_model(
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _prune(
     indptr: np.ndarray,
     indices: np.ndarray,

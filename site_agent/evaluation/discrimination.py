@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from site_agent.compiled import compiled
 from site_agent.evaluation.scores import Floats, Scores, risk_of
 
 Z_95 = 1.959963984540054
@@ -72,7 +72,7 @@ def bootstrap_interval(scores: Scores, seed: int) -> tuple[float, float]:
     return float(lower), float(upper)
 
 
-@njit(cache=True)
+@compiled()
 def _draw(stream: np.uint64, position: int, size: int) -> np.uint64:
     """An index below `size`, from SplitMix64. NumPy's generators would take most of the time."""
     bits = stream + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
@@ -81,7 +81,7 @@ def _draw(stream: np.uint64, position: int, size: int) -> np.uint64:
     return ((bits >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _resampled_auroc(
     below: np.ndarray, up_to: np.ndarray, stream: np.uint64, draws: np.ndarray, running: np.ndarray
 ) -> float:

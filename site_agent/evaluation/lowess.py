@@ -1,8 +1,8 @@
 """Cleveland's lowess of outcome on risk, with R's settings and no robustness passes."""
 
 import numpy as np
-from numba import njit
 
+from site_agent.compiled import compiled
 from site_agent.evaluation.scores import Floats, Scores
 
 ANCHOR_SPACING = 0.01  # Of the range of risks.
@@ -32,7 +32,7 @@ def lowess(scores: Scores) -> tuple[Floats, Floats]:
     return anchors, rate - slope * centre
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _anchors(risks: Floats) -> tuple[Floats, Floats]:
     """Each anchor, and the distance that reaches its nearest two thirds of the rows."""
     size = len(risks)
@@ -53,7 +53,7 @@ def _anchors(risks: Floats) -> tuple[Floats, Floats]:
             row += 1
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _tricube_sums(
     risks: Floats, anchors: Floats, radii: Floats, starts: np.ndarray, stops: np.ndarray
 ) -> Floats:

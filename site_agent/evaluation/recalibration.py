@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from site_agent.compiled import compiled
 from site_agent.evaluation.groups import Group
 from site_agent.evaluation.scores import ClassSizes, Floats
 from site_agent.people import first_rows
@@ -99,7 +99,7 @@ def _fit(
     return None
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _loss_sums(log_odds: Floats, sign: float, centre: float, level: float, slope: float) -> Floats:
     """One class's log loss, its two descent directions and its three second derivatives."""
     loss = by_level = by_slope = level_level = level_slope = slope_slope = 0.0

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from site_agent.compiled import compiled
 from site_agent.learning.splits import Split
 
 
@@ -41,7 +41,7 @@ def count_columns(values: csr_array, outcome: np.ndarray, split: Split) -> Count
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _tally(
     indptr: np.ndarray,
     indices: np.ndarray,

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 from scipy.special import logit
 
 from protocol.models import LEAF
+from site_agent.compiled import compiled
 
 SMALLEST_RISK = 1e-9
 
@@ -62,7 +62,7 @@ class Ensemble:
         )
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _add_leaves(
     indptr: np.ndarray,
     indices: np.ndarray,

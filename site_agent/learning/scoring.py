@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 from scipy.sparse import coo_array, csr_array
 from scipy.special import log_expit
 
 from protocol.models import AverageModel, LinearModel, Model, TreeModel
+from site_agent.compiled import compiled
 from site_agent.covariates import Covariates
 from site_agent.learning.ensembles import Ensemble, Nodes
 
@@ -84,7 +84,7 @@ def _tree_log_odds(model: TreeModel, covariates: Covariates) -> np.ndarray:
     return score
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _multiply(
     indptr: np.ndarray,
     indices: np.ndarray,

@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from site_agent.compiled import compiled
 from site_agent.learning.solver import kernels
 from site_agent.learning.solver.vectors import WIDTH
 
@@ -39,6 +41,7 @@ def test_kernels_compile_once_and_are_cached_though_the_install_cannot_be_writte
     installed = tmp_path / "site_agent" / "learning" / "solver"
     shutil.copytree(Path(kernels.__file__).parent, installed, ignore=lambda *_: ["__pycache__"])
     (tmp_path / "site_agent" / "__init__.py").touch()
+    shutil.copy(inspect.getfile(compiled), tmp_path / "site_agent")
     (installed / "__pycache__").touch()  # A file in the folder's place stops even root.
     home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
 
@@ -47,7 +50,26 @@ def test_kernels_compile_once_and_are_cached_though_the_install_cannot_be_writte
         output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | home)
         return tuple(map(int, output.split()))
 
-    count, compiled, loaded = kernels_compiled_and_loaded()
-    assert (compiled, loaded) == (count, 0)
+    count, missed, loaded = kernels_compiled_and_loaded()
+    assert (missed, loaded) == (count, 0)
     assert kernels_compiled_and_loaded() == (count, 0, count)
     assert count > 0
+
+
+def test_a_step_runs_though_no_cache_can_be_written_at_all(tmp_path):
+    installed = tmp_path / "site_agent"
+    source = Path(inspect.getfile(compiled)).parent
+    shutil.copytree(source, installed, ignore=lambda *_: ["__pycache__"])
+    for folder in [*installed.glob("**/")]:
+        (folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
+    script = (
+        "import numpy, site_agent.steps.workbench, site_agent.cdm.features.kernels as kernels\n"
+        "sizes = numpy.zeros(2, int)\n"
+        "kernels.tally(numpy.array([1, 0, 1]), sizes)\n"
+        "print(sizes, kernels.tally.stats.cache_path)"
+    )
+    environment = os.environ | nowhere | {"NUMBA_CACHE_DIR": ""}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
+    assert output.strip() == b"[1 2] None"

@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numba import boolean, njit, uint64
+from numba import boolean, uint64
 from numba.extending import intrinsic
+
+from site_agent.compiled import compiled
 
 # Links are copied this many at a time: most items have fewer, so the loop is easy to predict.
 STRIDE = 4
 
 Array = np.ndarray
-kernel = njit(cache=True, nogil=True)
 
 
 def _lowest_bit(_context: Any, word: Any) -> tuple[Any, Any]:
@@ -25,7 +26,7 @@ def _lowest_bit(_context: Any, word: Any) -> tuple[Any, Any]:
 lowest_bit: Any = intrinsic(_lowest_bit)
 
 
-@kernel
+@compiled()
 def number(
     keys: Array, done: int, numbers: Array, slots: Array, known: Array, count: int
 ) -> tuple[int, int]:
@@ -45,13 +46,13 @@ def number(
     return len(keys), count
 
 
-@kernel
+@compiled()
 def tally(groups: Array, sizes: Array) -> None:
     for group in groups:
         sizes[group] += 1
 
 
-@kernel
+@compiled()
 def place(groups: Array, members: Array, ends: Array, placed: Array) -> None:
     """Put each member at the end of its group."""
     for position, group in enumerate(groups):
@@ -59,7 +60,7 @@ def place(groups: Array, members: Array, ends: Array, placed: Array) -> None:
         ends[group] += 1
 
 
-@kernel
+@compiled()
 def drop_repeats(starts: Array, items: Array, item_count: int) -> int:
     seen_in = np.full(item_count, -1, np.int32)
     kept = 0
@@ -74,7 +75,7 @@ def drop_repeats(starts: Array, items: Array, item_count: int) -> int:
     return kept
 
 
-@kernel
+@compiled()
 def count_targets(
     starts: Array, items: Array, link_starts: Array, links: Array, width: int
 ) -> Array:
@@ -88,7 +89,7 @@ def count_targets(
     return sizes
 
 
-@kernel
+@compiled()
 def write_rows(
     starts: Array,
     items: Array,
@@ -139,7 +140,7 @@ def write_rows(
     return len(indptr) - 1
 
 
-@kernel
+@compiled()
 def write_values(
     rows: Array, columns: Array, values: Array, indptr: Array, indices: Array, data: Array
 ) -> None:

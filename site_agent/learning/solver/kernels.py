@@ -4,26 +4,17 @@ Indices are unsigned because numba tests every signed index for being negative.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
-from numba import njit
 
+from site_agent.compiled import compiled
 from site_agent.learning.solver.vectors import add, add_to, load, store, times, zeros
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(1 / power for power in range(27, 0, -2))
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
-
-
-def _compiled(function: Callable) -> Callable:
-    # Full fastmath would reorder sum_columns' additions into one slow chain.
-    jit = partial(njit, nogil=True, fastmath={"contract"}, error_model="numpy")
-    try:
-        return jit(cache=True)(function)
-    except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
-        return jit()(function)
+# Full fastmath would reorder sum_columns' additions into one slow chain.
+_compiled = compiled(fastmath={"contract"}, error_model="numpy")
 
 
 @_compiled
