@@ -210,7 +210,7 @@ def _population_size(name: str, entries: pa.Table, rows: pa.Table, study: StudyD
         f"The population for {name} has {last.rows:,} entries of {last.people:,} people; "
         f"{last.outcome_people:,} people have the outcome in the risk window."
     )
-    if min(last.outcome_people, last.people - last.outcome_people) >= study.k:
+    if min(last.outcome_people, last.people - last.outcome_people) > study.k:
         return Finding("info", message)
-    remedy = f"Results need at least {study.k} people with it and without. Tell the study lead."
+    remedy = f"Results need more than {study.k} people with it and without. Tell the study lead."
     return Finding("warning", message, remedy)

@@ -12,6 +12,7 @@ from site_agent.cdm.eras import ERAS, derive_eras
 from site_agent.cdm.features import extract_features
 from site_agent.cdm.readiness import needs_of
 from site_agent.cdm.source import CdmSource
+from tests.cdm_engines import builders
 from tests.cdm_engines.postgres import postgres_cdm
 from tests.features import tiny
 from tests.features.by_loop import eras_by_loop, features_by_loop
@@ -220,3 +221,34 @@ def test_records_without_a_person_or_a_day_are_counted(opened):
     with opened(procedure_occurrence=rows) as cdm:
         warnings = said(check_cdm(cdm, None), "warning")
     assert "no person_id or procedure_date, which never count: 2." in warnings
+
+
+@pytest.mark.parametrize(("cases", "level"), [(10, "warning"), (11, "info")])
+def test_the_check_warns_of_a_population_just_where_the_gate_refuses_it(tmp_path, cases, level):
+    study = StudyDraft(
+        name="edge",
+        target=definition("ConditionOccurrence", 1),
+        outcomes={"event": definition("ConditionOccurrence", 2)},
+        features=AGE_SEX,
+    )
+    records = [(n, 1, 0) for n in range(30)] + [(n, 2, 100) for n in range(cases)]
+    folder = builders.write_cdm(
+        tmp_path,
+        person=[builders.person(n) for n in range(30)],
+        observation_period=[
+            {
+                "observation_period_id": n,
+                "person_id": n,
+                "observation_period_start_date": builders.day(0),
+                "observation_period_end_date": builders.day(400),
+            }
+            for n in range(30)
+        ],
+        condition_occurrence=[
+            {"person_id": n, "condition_concept_id": c, "condition_start_date": builders.day(day)}
+            for n, c, day in records
+        ],
+        concept=[{"concept_id": concept} for concept in (1, 2)],
+    )
+    with open_cdm(CdmSource(location=str(folder), threads=1)) as cdm:
+        assert f"{cases} people have the outcome" in said(check_cdm(cdm, study), level)
