@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from protocol.errors import Code
 from protocol.plan import consent_step, plan
@@ -54,7 +53,7 @@ class Expectations:
     def check_open(self) -> None:
         if self.study.withdrawn:
             raise Unexpected(f"{self.study.name} has been withdrawn.")
-        if self.study.expires < datetime.now(UTC).date():
+        if self.study.has_expired:
             raise Unexpected(f"{self.study.name} ended on {self.study.expires}.")
 
     def check_release(self, receipt: Receipt) -> None:

@@ -1,8 +1,10 @@
 """Where each site stands in a study, for the terminal and the web pages alike."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import get_args
 
 from protocol.plan import State, Step, plan_network
 from protocol.progress import Progress
@@ -41,7 +43,7 @@ class SiteStatus:
         if self.waiting_for:
             return f"waiting for {some_of(self.waiting_for)}"
         if self.empty_because:
-            return f"done, with empty cells: {', '.join(self.empty_because)}"
+            return f"done, with empty cells: {some_of(self.empty_because)}"
         return "done"
 
 
@@ -60,9 +62,18 @@ def site_status(site: str, steps: list[Step]) -> SiteStatus:
         next_step=next((step for step in steps if step.state == "ready"), None),
         waiting_for=tuple(awaited),
         failures=tuple(step for step in steps if step.state == "failed"),
-        empty_because=tuple(sorted({step.code for step in steps if step.code})),
+        empty_because=tuple(sorted({why_empty(step) for step in steps if step.code})),
         has_released=any(step.receipt for step in steps),
     )
+
+
+def why_empty(step: Step) -> str:
+    return f"{step.code} at {step.cause}"
+
+
+def kinds_among(sites: Collection[Collection[StepKind]]) -> list[StepKind]:
+    """The kinds of step that any of these sites has, in the order of the work."""
+    return [kind for kind in get_args(StepKind) if any(kind in own for own in sites)]
 
 
 def some_of(names: tuple[str, ...]) -> str:

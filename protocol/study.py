@@ -1,6 +1,6 @@
 """A study: the scientific settings, and the roster and version that the lead signs with them."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -25,8 +25,12 @@ Role = Literal["develop", "validate"]
 FeatureSet = Literal["all", "local", "union", "intersect"]
 SUPERSETS = ("union", "intersect")
 
-# Control characters could repaint the terminal in which a steward reviews the study.
-Line = Annotated[str, StringConstraints(max_length=500, pattern=r"^[^\p{Cc}\p{Cf}]*$")]
+# Control characters could repaint the terminal in which a steward reviews the study, and format
+# characters reorder its text. The two joiners do neither, and Persian and emoji need them.
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+Line = Annotated[
+    str, StringConstraints(max_length=500, pattern=rf"^(?:[^\p{{Cc}}\p{{Cf}}]|[{_JOINERS}])*$")
+]
 ConceptIds = Annotated[
     tuple[Annotated[int, Field(gt=0, lt=2**31)], ...], Field(min_length=1, max_length=10_000)
 ]
@@ -191,6 +195,10 @@ class Study(StudyDraft):
     @property
     def id(self) -> str:
         return study_id(self.lead, self.name)
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires < datetime.now(UTC).date()
 
     @property
     def site_keys(self) -> dict[str, str]:

@@ -4,7 +4,6 @@ import logging
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
-from datetime import UTC, datetime
 
 from protocol.errors import Code, Untrusted
 from protocol.progress import Progress, Receipt, open_release, open_retry, open_study
@@ -15,10 +14,6 @@ from site_agent.ledger import Ledger
 from site_agent.settings import Settings
 
 log = logging.getLogger(__name__)
-
-
-def has_expired(study: Study) -> bool:
-    return datetime.now(UTC).date() > study.expires
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class StoredStudy:
         """Why the site has no part in this version, if it has none."""
         if self.study.withdrawn:
             return "withdrawn by the lead"
-        if has_expired(self.study):
+        if self.study.has_expired:
             return f"expired on {self.study.expires}"
         if self.site is None:
             return "this site is no longer part of it"

@@ -8,7 +8,7 @@ from pathlib import Path
 from protocol.signing import public_key
 from protocol.study import Study
 from site_agent.database import connect
-from site_agent.inbox import Inbox, StoredStudy, has_expired
+from site_agent.inbox import Inbox, StoredStudy
 from site_agent.keys import load_key
 from site_agent.ledger import Ledger
 from site_agent.outbox import Outbox
@@ -57,7 +57,7 @@ class Site:
         """A version that waits for approval neither extends the last one nor undoes a rejection."""
         if stored.ended or not stored.approved or self.last_decision_was_to_reject(stored):
             return False
-        return not has_expired(self.inbox.version(stored.approved))
+        return not self.inbox.version(stored.approved).has_expired
 
     def last_decision_was_to_reject(self, stored: StoredStudy) -> bool:
         approved, rejected = (

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from flask import render_template
 
-from coordinator.status import last_contact, site_status, some_of
+from coordinator.status import kinds_among, last_contact, site_status, some_of, summarise, why_empty
 from coordinator.web.blueprint import pages
 from coordinator.web_access import my_sites, my_studies, progress_of
 from protocol.plan import Step, plan_network
 
-KINDS = ("describe", "propose", "develop", "validate", "compare")
 MOST_FAILURES_SHOWN = 100
 
 
@@ -28,7 +27,7 @@ def studies() -> str:
     rows = []
     for head in my_studies():
         study, progress = progress_of(head.id)
-        sites = [site_status(*each) for each in plan_network(study, progress).items()]
+        sites = summarise(study, progress)
         settled, total = sum(site.settled for site in sites), sum(site.total for site in sites)
         rows.append({"study": study, "settled": settled, "total": total})
     return render_template("studies.html", rows=rows)
@@ -56,7 +55,7 @@ def _progress(study_id: str) -> dict[str, Any]:
     plans = plan_network(study, progress)
     enrolled = {site.key: site for site in my_sites()}
     statuses = [site_status(site, steps) for site, steps in plans.items()]
-    kinds = [kind for kind in KINDS if any(kind in status.counts for status in statuses)]
+    kinds = kinds_among([status.counts for status in statuses])
     rows = [
         {
             "status": status,
@@ -86,7 +85,7 @@ def _square(steps: list[Step]) -> Square | None:
         return None
     states = Counter(step.state for step in steps)
     awaited = tuple(dict.fromkeys(name for step in steps for name in step.waiting_for))
-    empty = Counter(f"{step.code} at {step.cause}" for step in steps if step.code)
+    empty = Counter(why_empty(step) for step in steps if step.code)
     words = [f"{states['ready']:,} for this site to do"] if states["ready"] else []
     words += [f"{states['waiting']:,} waiting for {some_of(awaited)}"] if awaited else []
     words += [f"{count:,} empty: {why}" for why, count in empty.most_common(3)]

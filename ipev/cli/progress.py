@@ -7,16 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
+from coordinator.status import site_status
 from protocol.plan import Step
-
-
-def _doing(steps: list[Step]) -> str:
-    if ready := [step for step in steps if step.state == "ready"]:
-        return ready[0].label
-    if waiting := {site: None for step in steps for site in step.waiting_for}:
-        return f"waiting for {', '.join(waiting)}"
-    codes = sorted({f"{step.code} at {step.cause}" for step in steps if step.code})
-    return f"done, with empty cells: {', '.join(codes)}" if codes else "done"
 
 
 @contextmanager
@@ -36,8 +28,10 @@ def progress_bars(console: Console) -> Iterator[Callable[[dict[str, list[Step]]]
         for site, steps in network.items():
             if site not in tasks:
                 tasks[site] = bars.add_task(site, doing="")
-            finished = sum(step.state not in ("ready", "waiting") for step in steps)
-            bars.update(tasks[site], completed=finished, total=len(steps), doing=_doing(steps))
+            status = site_status(site, steps)
+            bars.update(
+                tasks[site], completed=status.settled, total=status.total, doing=status.doing
+            )
         bars.refresh()
         if all(task.finished for task in bars.tasks) and not any(
             step.state == "ready" for steps in network.values() for step in steps

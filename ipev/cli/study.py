@@ -3,7 +3,6 @@
 import time
 import webbrowser
 from collections import Counter
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,6 @@ from protocol.errors import IpevError
 if TYPE_CHECKING:
     from coordinator.status import SiteStatus
     from ipev.lead import Lead
-    from protocol.releases import StepKind
     from protocol.study import Study, StudyDraft
     from protocol.wire import Verdict
 
@@ -30,7 +28,6 @@ MoreSites = Annotated[
 
 POLL_SECONDS = 5
 EXAMPLE_SITES = ["site-a", "site-b", "site-c"]
-STEP_KINDS: "tuple[StepKind, ...]" = ("describe", "propose", "develop", "validate", "compare")
 
 
 @app.command()
@@ -48,6 +45,7 @@ def new(
 @app.command()
 def check(file: StudyFile, site: MoreSites = None) -> None:
     """Validate a study file, and show the work that it will ask of each site."""
+    from coordinator.status import kinds_among
     from ipev.lead.drafting import with_sites, workload
     from protocol.study_file import read_study
 
@@ -57,7 +55,7 @@ def check(file: StudyFile, site: MoreSites = None) -> None:
     print(f"Each site builds {len(draft.cohorts)} cohorts, and counts in bands of {draft.k}.")
     if not draft.sites:
         print("It names no sites yet. With these, the steps would be:")
-    kinds = [kind for kind in STEP_KINDS if any(kind in steps for steps in work.values())]
+    kinds = kinds_among(work.values())
     print()
     print_table(
         ["Site", *map(str.capitalize, kinds)],
@@ -112,13 +110,13 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
 
 
 def _print_status(lead: "Lead", name: str) -> None:
-    from coordinator.status import last_contact, some_of, summarise
+    from coordinator.status import kinds_among, last_contact, some_of, summarise
 
     study, progress = lead.progress(name)
     statuses = summarise(study, progress)
     print(f"{study.name} version {study.version}: {_standing(study, statuses)}\n")
     enrolled = {site.key: site for site in lead.sites()}
-    kinds = [kind for kind in STEP_KINDS if any(kind in each.counts for each in statuses)]
+    kinds = kinds_among([each.counts for each in statuses])
     rows = []
     for each in statuses:
         counts = (each.counts.get(kind) for kind in kinds)
@@ -151,7 +149,7 @@ def _standing(study: "Study", statuses: "list[SiteStatus]") -> str:
 
 
 def _has_ended(study: "Study") -> bool:
-    return study.withdrawn or study.expires < datetime.now(UTC).date()
+    return study.withdrawn or study.has_expired
 
 
 def _steps_left(statuses: "list[SiteStatus]") -> int:

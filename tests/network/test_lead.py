@@ -59,7 +59,7 @@ def test_a_failure_shows_at_its_site_and_explains_the_empty_cells_of_others(lead
     b.send(study, b.release(study, b.ready(*lead.progress("demo"))[0], Code.CDM_INVALID))
     finish(lead, [a])
     first, second = summarise(*lead.progress("demo"))
-    assert (first.doing, first.failures) == ("done, with empty cells: cdm_invalid", ())
+    assert (first.doing, first.failures) == ("done, with empty cells: cdm_invalid at b", ())
     assert [step.label for step in second.failures] == ["describe hf"]
 
 

@@ -65,6 +65,9 @@ def test_a_study_as_people_type_it_equals_the_clean_one(tmp_path, typed):
         ("sites: [a]\ncontributors: [b]", "line 6: contributors: 'b' is not under sites"),
         ("expires: 01/02/2030", "line 5: expires: write the date as year-month-day"),
         ('title: "a\\e[2Jb"', "line 5: title: holds characters"),
+        ("title: a\N{RIGHT-TO-LEFT OVERRIDE}b", "line 5: title: holds characters"),
+        ("title: a\N{RIGHT-TO-LEFT ISOLATE}b", "line 5: title: holds characters"),
+        ("title: a\N{ZERO WIDTH SPACE}b", "line 5: title: holds characters"),
         ("title: a: b", "line 5: not valid YAML"),
         ("seed: &s 1\nsample: *s", "line 6: sample: aliases"),
         ("seed: " + "[" * 5000, "line 5: seed.0: nested over"),
@@ -118,3 +121,10 @@ def test_a_site_named_for_norway_keeps_its_name(tmp_path):
     path = write_study(tmp_path, CLEAN.split("sites:")[0] + "sites: [NO, SE]\ncontributors: [NO]")
     assert list(read_study(path).sites) == ["NO", "SE"]
     assert list(read_study(path).contributors) == ["NO"]
+
+
+@pytest.mark.parametrize(
+    "title", ["پیش\N{ZERO WIDTH NON-JOINER}بینی", "\N{WOMAN}\N{ZERO WIDTH JOINER}\N{MICROSCOPE}"]
+)
+def test_a_title_keeps_its_joiners(tmp_path, title):
+    assert read_study(write_study(tmp_path, f"{START}title: {title}\n")).title == title
