@@ -30,9 +30,9 @@ def my_sites() -> list[EnrolledSite]:
     return members.sites_of(current().database, signed_in_lead().key)
 
 
-def envelopes(study_id: str, cursor: int = 0) -> Iterator[Envelope]:
+def envelopes(study_id: str) -> Iterator[Envelope]:
     head = my_study(study_id)
-    return feeds.every_document(current().database, head.lead, head.id, cursor)
+    return feeds.every_document(current().database, head.lead, head.id)
 
 
 def progress_of(study_id: str) -> tuple[Study, Progress]:

@@ -17,7 +17,7 @@ from protocol.errors import Code, StepError
 from protocol.features import FeatureSettings
 from protocol.study_file import read_study
 from site_agent.cdm.cohorts import build_cohort
-from site_agent.cdm.connection import ARROW_TYPES, Cdm, open_cdm
+from site_agent.cdm.connection import Cdm, open_cdm, table_schema
 from site_agent.cdm.eras import ERAS, derive_eras
 from site_agent.cdm.features import extract_features, has_concepts
 from site_agent.cdm.population import target_entries
@@ -110,7 +110,7 @@ def _tuples(rows: pa.Table) -> Answer:
 
 
 def _rows(cdm: Cdm, table: str) -> pa.Table:
-    schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in TABLES[table].items()})
+    schema = table_schema(table)
     if not cdm.columns(table):
         return schema.empty_table()
     return cdm.fetch(f"SELECT {', '.join(schema.names)} FROM @cdm.{table}").cast(schema)

@@ -8,10 +8,10 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from protocol.analyses import ANALYSES, Analysis, Shape, Window, analysis_of
 from protocol.coefficient_table import Coefficients, Term, coefficients_of, read_terms
-from protocol.document import Document, Name
+from protocol.document import Document, Name, first_problem
 from protocol.errors import IpevError
 from protocol.features import AGE_SEX, FeatureSettings
-from protocol.model_file import first_problem, read_model_file
+from protocol.model_file import read_model_file
 from protocol.models import LinearModel, Recalibration
 from protocol.named_files import path_in, read_features
 from protocol.plp_model import read_plp_model

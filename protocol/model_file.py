@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from protocol.document import Document, Name
+from protocol.document import Document, Name, first_problem
 from protocol.errors import IpevError
 from protocol.models import CovariateId, Model, Recalibration
 from protocol.population import PopulationSettings
@@ -58,8 +58,3 @@ def read_bounded(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise IpevError(f"cannot read {path}: {error.strerror}. Check the path") from None
-
-
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return ": ".join(filter(None, (".".join(map(str, problem["loc"]))[:80], problem["msg"])))

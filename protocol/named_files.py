@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from protocol.document import first_problem
 from protocol.errors import IpevError
 from protocol.features import NAMED_FEATURES, FeatureSettings, from_feature_extraction
 from protocol.yaml_file import setting_name
@@ -17,8 +18,7 @@ def read_features(value: Any, folder: Path) -> FeatureSettings:
         try:
             return FeatureSettings.model_validate(value)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise IpevError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            raise IpevError(first_problem(error)) from None
     if setting_name(value) in NAMED_FEATURES:
         return NAMED_FEATURES[setting_name(value)]
     path = path_in(folder, value)

@@ -26,11 +26,6 @@ class Covariates:
     def take_rows(self, index: np.ndarray) -> "Covariates":
         return Covariates(self.ids, self.concepts, self.values[index])
 
-    def take_columns(self, mask: np.ndarray) -> "Covariates":
-        if mask.all():
-            return self
-        return Covariates(self.ids[mask], self.concepts[mask], self.values[:, np.flatnonzero(mask)])
-
     def save(self, path: Path) -> None:
         """Write one Arrow file, whole or not at all."""
         arrays = {

@@ -11,7 +11,15 @@ from coordinator.results.cells import METRICS_COLUMNS, cell_table
 from coordinator.results.curves import risk_curves
 from coordinator.results.network import Network
 from coordinator.results.pooling import pooled_table
-from coordinator.results.views import View, choices, choose_view, in_view, of_recipe, ranking
+from coordinator.results.views import (
+    View,
+    choices,
+    choose_view,
+    in_view,
+    of_model,
+    of_recipe,
+    ranking,
+)
 from protocol.errors import IpevError
 from protocol.signing import fingerprint
 
@@ -129,9 +137,7 @@ class Results:
     def model_cells(self, view: View) -> dict[str, Any]:
         """The view's one model at each site, in the order of the roster."""
         if view not in self._model_cells:
-            own = of_recipe(
-                self.cells[self.cells["developed_at"] == view.developed_at], view.recipe
-            )
+            own = of_model(self.cells, view)
             found = {row.validated_at: row for row in in_view(own, view).itertuples()}
             self._model_cells[view] = {
                 site: found[site] for site in self.study.sites if site in found

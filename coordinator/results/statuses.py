@@ -54,11 +54,3 @@ def step_status(step: Step) -> tuple[str, str | None]:
     if step.state == "done":
         return "ok", None
     return "pending", " ".join(step.waiting_for) or step.site
-
-
-def explain(status: str, cause: object = None) -> str:
-    reason = STATUSES[status].reason
-    if not isinstance(cause, str):
-        return reason
-    lead_in = "Waiting for" if status == "pending" else "Reported by"
-    return f"{reason} {lead_in} {cause.replace(' ', ', ')}."

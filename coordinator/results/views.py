@@ -153,6 +153,11 @@ def of_recipe(table: pd.DataFrame, recipe: tuple[str, str]) -> pd.DataFrame:
     return table[(table["model"] == recipe[0]) & (table["feature_set"] == recipe[1])]
 
 
+def of_model(table: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The rows for the view's one model, over every outcome, design and repeat."""
+    return of_recipe(table[table["developed_at"] == view.developed_at], view.recipe)
+
+
 def is_internal_estimate(cells: pd.DataFrame) -> pd.Series:
     """Results on training rows stand in for one only where the design has no other."""
     return cells["internal"] & ((cells["rows"] != "train") | (cells["design"] == "none"))

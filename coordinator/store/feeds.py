@@ -155,10 +155,8 @@ def _envelopes(connection: Connection, study: str, positions: list[int]) -> tupl
     return tuple(map(envelope_of, connection.execute(query.order_by(documents.c.position))))
 
 
-def every_document(
-    database: Database, lead: str, study: str, cursor: int = 0
-) -> Iterator[Envelope]:
-    more = True
+def every_document(database: Database, lead: str, study: str) -> Iterator[Envelope]:
+    cursor, more = 0, True
     while more:
         page = feed(database, Caller(lead, is_lead=True), study, cursor)
         yield from page.documents

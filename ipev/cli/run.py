@@ -80,8 +80,8 @@ def _run_and_show(
 ) -> None:
     from rich.console import Console
 
+    from ipev.cli.heatmap import print_heatmap
     from ipev.cli.progress import progress_bars
-    from ipev.cli.report import print_heatmap
     from ipev.local.run import run as run_study
 
     logging.basicConfig(format="%(message)s")

@@ -35,7 +35,6 @@ class Network:
     late: tuple[str, ...]  # Sites that join after the supersets are merged.
     truth: dict[str, Path]
     people: dict[str, int]  # About how many each site's study population holds.
-    paper_people: int
 
 
 def simulate(
@@ -64,7 +63,6 @@ def simulate(
         late=tuple(site for site, settings in recipe.sites.items() if settings.late),
         truth={site: out / _TRUTH / f"{site}.parquet" for site in recipe.sites},
         people=recipe.site_sizes(people),
-        paper_people=recipe.paper_people,
     )
     try:
         _prepare(out, packaged, network)

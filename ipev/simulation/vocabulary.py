@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-FIRST_LOCAL_ID = 2_000_000_000
+from protocol.released_values import FIRST_LOCAL_CONCEPT
 
 
 class Theme(NamedTuple):
@@ -180,7 +180,7 @@ class Vocabulary:
 
     def _invent(self, kind: str, name: str, parent: int = 0, code: str = "") -> int:
         position = len(self.concepts)
-        id_ = FIRST_LOCAL_ID + position
+        id_ = FIRST_LOCAL_CONCEPT + position
         self.concepts.append(Concept(kind, id_, name, (parent,) if parent else (), code))
         self.position[id_] = position
         return position

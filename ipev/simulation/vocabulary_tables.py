@@ -6,7 +6,8 @@ from functools import cache
 import pyarrow as pa
 
 from ipev.simulation.cdm_folder import Columns
-from ipev.simulation.vocabulary import FIRST_LOCAL_ID, KINDS, Concept, Vocabulary
+from ipev.simulation.vocabulary import KINDS, Concept, Vocabulary
+from protocol.released_values import FIRST_LOCAL_CONCEPT
 
 # Reports say that their data are simulated when the version starts with this word.
 VERSION = "SIMULATED v1"
@@ -22,7 +23,9 @@ def _concept_row(concept: Concept) -> dict[str, object]:
         "concept_id": concept.id,
         "concept_name": concept.name,
         "domain_id": domain,
-        "vocabulary_id": vocabulary if has_code or concept.id < FIRST_LOCAL_ID else "Simulated",
+        "vocabulary_id": vocabulary
+        if has_code or concept.id < FIRST_LOCAL_CONCEPT
+        else "Simulated",
         "concept_class_id": (
             _ATC_CLASSES[len(concept.code)] if concept.kind == "atc" else concept_class
         ),

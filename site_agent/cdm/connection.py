@@ -23,7 +23,7 @@ _SCRATCH_TABLE = re.compile(r"#(\w+)")
 _CREATED = re.compile(r"\b(?:INTO|CREATE\s+TABLE)\s+#(\w+)", re.IGNORECASE)
 _DROPPED = re.compile(r"\bDROP\s+TABLE\s+(?:IF\s+EXISTS\s+)?#(\w+)", re.IGNORECASE)
 
-ARROW_TYPES = {
+_ARROW_TYPES = {
     "integer": pa.int64(),
     "number": pa.float64(),
     "date": pa.date32(),
@@ -167,8 +167,7 @@ class Cdm:
                 Code.CDM_INVALID, f"The CDM has no table {table}. Add it to the CDM{elsewhere}."
             )
         log.warning("The CDM has no table %s, so it is read as empty.", table)
-        schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in TABLES[table].items()})
-        self.upload(f"empty_{table}", schema.empty_table())
+        self.upload(f"empty_{table}", table_schema(table).empty_table())
         self.replace_table(table, f"empty_{table}")
 
     def _translate(self, statement: str) -> tuple[str, ...]:
@@ -206,6 +205,11 @@ def open_cdm(source: CdmSource) -> Iterator[Cdm]:
                 yield cdm
             finally:
                 cdm._stand_ins.clear()
+
+
+def table_schema(table: str) -> pa.Schema:
+    """The columns that are read of a CDM table, with the types in which they come."""
+    return pa.schema({name: _ARROW_TYPES[kind] for name, kind in TABLES[table].items()})
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -78,11 +78,9 @@ class CarriedSite:
         return [open_release(each, self.stored.study) for each in releases]
 
 
-@pytest.fixture
-def carried(tmp_path, monkeypatch):
-    cdm = write_cdm(tmp_path / "cdm")
-    invitation = Invitation(
-        address="https://127.0.0.1:9",
+def invitation(address="https://127.0.0.1:9"):
+    return Invitation(
+        address=address,
         ca=None,
         lead=public_key(key_of("lead")),
         lead_name="lead",
@@ -90,8 +88,13 @@ def carried(tmp_path, monkeypatch):
         token=new_token(),
         expires=datetime.now(UTC) + timedelta(days=1),
     )
+
+
+@pytest.fixture
+def carried(tmp_path, monkeypatch):
+    cdm = write_cdm(tmp_path / "cdm")
     source = CdmSource(location=str(cdm), threads=1)
-    steward.join(tmp_path / "agent", invitation, source, policy={}, offline=True)
+    steward.join(tmp_path / "agent", invitation(), source, policy={}, offline=True)
     with open_site(tmp_path / "agent") as site:
         carried = CarriedSite(site, tmp_path, cdm)
         open_cdm = snapshot.open_cdm

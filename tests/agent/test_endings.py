@@ -2,35 +2,30 @@
 
 import os
 import stat
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 import time_machine
 
-from protocol.joining import Invitation, new_token
-from protocol.signing import public_key
 from site_agent import steward
 from site_agent.site import open_site
 from site_agent.steps import snapshot
 from site_agent.steps.workbench import Workbench
-from tests.protocol.builders import key_of
+from tests.agent.conftest import invitation
 
 
 def rows(carried):
     return list(carried.site.folder.path.rglob("*.arrow"))
 
 
-def join_again(carried, address="https://127.0.0.1:9", folder=None):
-    invitation = Invitation(
-        address=address,
-        ca=None,
-        lead=public_key(key_of("lead")),
-        lead_name="lead",
-        site="a",
-        token=new_token(),
-        expires=datetime.now(UTC) + timedelta(days=1),
-    )
+def join_again(carried, folder=None, **changes):
     site = carried.site
-    steward.join(folder or site.folder.path, invitation, site.settings.cdm, policy={}, offline=True)
+    steward.join(
+        folder or site.folder.path,
+        invitation(**changes),
+        site.settings.cdm,
+        policy={},
+        offline=True,
+    )
     site.reload_settings()
 
 
@@ -89,7 +84,7 @@ def test_an_invitation_to_another_coordinator_needs_a_new_approval(carried):
     carried.approved()
     join_again(carried)
     assert carried.stored.is_approved
-    join_again(carried, "https://127.0.0.1:10")
+    join_again(carried, address="https://127.0.0.1:10")
     carried.run()
     assert carried.connections == 0
 

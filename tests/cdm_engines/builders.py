@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from protocol.atlas import CohortDefinition
 from site_agent.cdm.cohorts import build_cohort
-from site_agent.cdm.connection import ARROW_TYPES, open_cdm
+from site_agent.cdm.connection import open_cdm, table_schema
 from site_agent.cdm.source import CdmSource
 from site_agent.cdm.tables import TABLES
 
@@ -17,7 +17,7 @@ def day(number):
 
 
 def table_of(name, rows):
-    schema = pa.schema({column: ARROW_TYPES[kind] for column, kind in TABLES[name].items()})
+    schema = table_schema(name)
     return pa.Table.from_pylist(rows, schema)
 
 

@@ -94,9 +94,9 @@ def test_stored_zeros_survive_saving_and_selecting(small, tmp_path):
     loaded = Covariates.load(tmp_path / "matrix")
 
     assert as_values(loaded, "abc") == {("a", 1002): 0, ("a", 8532001): 1, ("c", 1002): 7}
-    part = loaded.take_rows(np.array([2, 0])).take_columns(np.array([True, False]))
-    assert as_values(part, "ca") == {("a", 1002): 0, ("c", 1002): 7}
-    assert (part.concepts.tolist(), part.values.dtype) == ([0], np.float32)
+    part = loaded.take_rows(np.array([2, 0]))
+    assert as_values(part, "ca") == {("a", 1002): 0, ("a", 8532001): 1, ("c", 1002): 7}
+    assert (part.concepts.tolist(), part.values.dtype) == ([0, 8532], np.float32)
     assert [path.name for path in tmp_path.iterdir()] == ["matrix"]
 
 

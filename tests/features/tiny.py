@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from protocol.analyses import ANALYSES
 from protocol.features import FeatureSettings
-from site_agent.cdm.connection import ARROW_TYPES
+from site_agent.cdm.connection import table_schema
 from site_agent.cdm.tables import TABLES
 
 INDEX = date(2020, 3, 1)
@@ -158,7 +158,7 @@ def as_cohort(entries):
 
 
 def as_arrow(table, rows):
-    schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in TABLES[table].items()})
+    schema = table_schema(table)
     return pa.Table.from_pylist(rows, schema)
 
 

@@ -55,7 +55,8 @@ def test_an_average_of_certainties_keeps_their_order():
 def test_no_rows_and_no_columns():
     models = [LINEAR, FOREST]
     assert [len(each) for each in score_models(models, PEOPLE.take_rows(np.arange(0)))] == [0, 0]
-    scores = list(score_models(models, PEOPLE.take_columns(np.zeros(2, bool))))
+    blank = Covariates(PEOPLE.ids[:0], PEOPLE.concepts[:0], PEOPLE.values[:, :0])
+    scores = list(score_models(models, blank))
     np.testing.assert_allclose(scores, [[-3] * 4, [FOREST_SCORES[0]] * 4])
 
 

@@ -6,11 +6,8 @@ from datetime import date
 from functools import cache
 from math import exp, log
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from coordinator.results import Results
 from coordinator.results.network import verify
-from protocol.document import digest_of
 from protocol.errors import Code
 from protocol.features import AGE_SEX
 from protocol.plan import Step, plan_network
@@ -19,6 +16,7 @@ from protocol.released_values import significant
 from protocol.releases import Release
 from protocol.signing import public_key, sign
 from protocol.study import Study
+from tests.protocol.builders import key_of
 
 PENDING = "pending"
 COHORT = {
@@ -31,10 +29,6 @@ COHORT = {
 }
 HOSTILE = '=1+1 </script><img src=x onerror="alert(1)"> $a^$ {{7*7}}'
 CONCEPTS = range(1001, 1401)
-
-
-def key_of(name):
-    return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(digest_of(name)))
 
 
 def make_study(sites=("north", "south", "east"), lead="lead", keys="", **settings):

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 from coordinator.results import folder as results_folder
 from coordinator.results import load_results, read_documents, write_results
-from ipev.cli.report import print_heatmap, report
+from ipev.cli.heatmap import print_heatmap
+from ipev.cli.report import report
 from protocol.bundle import write_bundle
 from protocol.errors import IpevError, Untrusted
 from protocol.model_file import ModelFile

@@ -10,7 +10,7 @@ from coordinator.results.features import coefficients, prevalence, proposals
 from coordinator.results.figures import curves, designs, features, forests, heatmaps
 from coordinator.results.figures.sheet import VERMILION, Sheet, house_style
 from coordinator.results.results import Results
-from coordinator.results.views import View, meets_own_models, of_recipe, pooled_in_view
+from coordinator.results.views import View, meets_own_models, of_model, pooled_in_view
 from protocol.errors import IpevError
 
 
@@ -63,7 +63,7 @@ def available(results: Results, view: View) -> list[str]:
     cells = [cell for cell in results.model_cells(view).values() if cell.auroc >= 0]
     lists = proposals(network).get((view.outcome, view.design, view.repeat))
     compared = results.optimism if study.compare_designs else results.cells.iloc[:0]
-    compared = of_recipe(compared[compared["developed_at"] == view.developed_at], view.recipe)
+    compared = of_model(compared, view)
     linear = results.linear_view(view).key()
     has = {
         "own": meets_own_models(study),

@@ -25,7 +25,7 @@ from coordinator.results.figures.sheet import (
 )
 from coordinator.results.labels import METRICS, ROWS, design_label, model_label
 from coordinator.results.results import Results
-from coordinator.results.views import View, is_internal_estimate, of_recipe
+from coordinator.results.views import View, is_internal_estimate, of_model
 from protocol.designs import Design
 from protocol.study import TARGET
 
@@ -41,10 +41,6 @@ def _designs(results: Results) -> list[Design]:
     return list(dict.fromkeys(design for design, _ in results.study.splits))
 
 
-def _of_model(table: pd.DataFrame, view: View) -> pd.DataFrame:
-    return of_recipe(table[table["developed_at"] == view.developed_at], view.recipe)
-
-
 def _by_site(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     if table["validated_at"].nunique() > MOST_SITES_APART:
         return [("all other sites", table)]
@@ -53,7 +49,7 @@ def _by_site(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def estimates(results: Results, view: View, metric: str) -> Sheet:
     """Outcomes from the rarest to the most common, with a row for each number of folds."""
-    cells = _of_model(results.cells, view)
+    cells = of_model(results.cells, view)
     cells = cells[(cells["group"] == TARGET) & ~cells["recalibrated"] & cells[metric].notna()]
     people = results.table1.query("characteristic == 'With the outcome'")
     events = people[people["site"] == view.developed_at].set_index("outcome")["count"].dropna()
@@ -125,12 +121,12 @@ def estimates(results: Results, view: View, metric: str) -> Sheet:
 
 
 def optimism(results: Results, view: View) -> Sheet:
-    table = _of_model(results.optimism, view)
+    table = of_model(results.optimism, view)
     return _box_plots(results, view, {"": table}, "Internal minus external performance")
 
 
 def optimism_by_count(results: Results, view: View) -> Sheet:
-    table = _of_model(results.optimism, view)
+    table = of_model(results.optimism, view)
     strata = {f"Events: {name}": table[table["outcome_count"] == name] for name in OUTCOME_COUNTS}
     strata = {name: rows for name, rows in strata.items() if len(rows)}
     return _box_plots(

@@ -21,7 +21,7 @@ from coordinator.results.labels import (
 )
 from coordinator.results.results import Results
 from coordinator.results.statuses import STATUSES
-from coordinator.results.views import BASELINE, View, of_recipe, pooled_in_view, ranking
+from coordinator.results.views import BASELINE, View, of_model, of_recipe, pooled_in_view, ranking
 from protocol.plan import PARSIMONIOUS_SET
 from protocol.study import IMPORTED, OTHER_SITES
 
@@ -50,8 +50,7 @@ def _external(results: Results, view: View) -> dict[str, Any]:
 
 
 def _pooled(results: Results, view: View) -> Any:
-    rows = of_recipe(pooled_in_view(results.pooled, view), view.recipe)
-    return next(rows[rows["developed_at"] == view.developed_at].itertuples(), None)
+    return next(of_model(pooled_in_view(results.pooled, view), view).itertuples(), None)
 
 
 def _name(row: Any) -> str:

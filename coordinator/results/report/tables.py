@@ -22,12 +22,13 @@ from coordinator.results.labels import (
     three_figures,
 )
 from coordinator.results.results import Results
-from coordinator.results.statuses import STATUSES, explain
+from coordinator.results.statuses import STATUSES
 from coordinator.results.views import (
     BASELINE,
     View,
     in_split,
     in_view,
+    of_model,
     of_recipe,
     pooled_in_view,
     ranking,
@@ -308,8 +309,7 @@ def designs(results: Results, view: View) -> Table:
 def optimism(results: Results, view: View) -> Table:
     rows = []
     if results.study.compare_designs:
-        table = of_recipe(results.optimism, view.recipe)
-        summary = optimism_summary(table[table["developed_at"] == view.developed_at])
+        summary = optimism_summary(of_model(results.optimism, view))
         found = {(row.outcome_count, row.design): row._asdict() for row in summary.itertuples()}
         names = [design.name for design in results.study.compare_designs.designs]
         for stratum in ["all", *OUTCOME_COUNTS]:
@@ -331,7 +331,9 @@ def missing(results: Results, view: View) -> Table:
     cells = results.cells[results.cells["status"] != "ok"]
     where = cells["cause"].where(cells["status"] != "pending").fillna(cells["validated_at"])
     counts = cells.groupby(["status", where.rename("site")]).size()
-    rows = [[site, status, explain(status), f"{n:,}"] for (status, site), n in counts.items()]
+    rows = [
+        [site, status, STATUSES[status].reason, f"{n:,}"] for (status, site), n in counts.items()
+    ]
     note = (
         f"Of {len(results.cells):,} cells in the whole study. None of these enters a pooled result."
     )
