@@ -6,8 +6,6 @@ Run: python -m benchmarks.features [PEOPLE ...]
 import argparse
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +13,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.measuring import in_new_process
 from protocol.analyses import Shape
 from protocol.features import NAMED_FEATURES, FeatureSettings
 from site_agent.cdm.connection import Cdm, open_cdm
@@ -157,13 +156,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("people", type=int, nargs="*", default=[100_000])
     for people in parser.parse_args().people:
-        # Each step has a process of its own, so that the peak memory is the extraction's alone.
-        with (
-            TemporaryDirectory() as folder,
-            ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
-        ):
-            pool.submit(make_cdm, Path(folder), people).result()
-            print(pool.submit(measure, Path(folder)).result())
+        with TemporaryDirectory() as folder:
+            in_new_process(make_cdm, Path(folder), people)
+            print(in_new_process(measure, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
 """Times evaluation against scikit-learn's AUROC alone. Run `python -m benchmarks.metrics`."""
 
-import time
-import tracemalloc
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.measuring import allocated_megabytes, least_seconds
 from protocol.evaluations import Evaluation
 from protocol.study import StudyDraft
 from site_agent.disclosure.evaluations import release_evaluation
@@ -19,23 +17,6 @@ from site_agent.evaluation.scores import Scores, risk_of
 ROWS = 500_000
 PEER_REPLICATES = 20
 STUDY = StudyDraft.model_construct(context=True)  # type: ignore[call-arg]
-
-
-def cpu_seconds(work: Callable[[], object], repeats: int) -> float:
-    best = np.inf
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        best = min(best, time.process_time() - start)
-    return best
-
-
-def peak_megabytes(work: Callable[[], object]) -> float:
-    tracemalloc.start()
-    work()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def patients(rows: int, intercept: float) -> tuple[Group, np.ndarray]:
@@ -54,15 +35,15 @@ def evaluate(group: Group, log_odds: np.ndarray, *, recalibrate: bool) -> Evalua
 
 def all_metrics(group: Group, log_odds: np.ndarray) -> None:
     peer = partial(roc_auc_score, group.outcome, log_odds)
-    peer_seconds = cpu_seconds(peer, 5)
+    peer_seconds = least_seconds(peer, 5)
     for label, recalibrate in (("all metrics", False), ("with recalibration", True)):
         ours = partial(evaluate, group, log_odds, recalibrate=recalibrate)
         performance = ours().performance
         assert performance and performance.discrimination.auroc == round(peer(), 4)
-        seconds = cpu_seconds(ours, 5)
+        seconds = least_seconds(ours, 5)
         print(
             f"  {label}: {seconds / peer_seconds:.2f}× the time of roc_auc_score "
-            f"({1000 * seconds:.1f} ms, peak {peak_megabytes(ours):.0f} MB)"
+            f"({1000 * seconds:.1f} ms, peak {allocated_megabytes(ours):.0f} MB)"
         )
 
 
@@ -80,10 +61,11 @@ def bootstrap(group: Group, log_odds: np.ndarray) -> None:
     lower, upper = delong(Scores.of(log_odds, group.outcome)).interval
     assert np.allclose(ours(), (lower, upper), rtol=0, atol=0.1 * (upper - lower))
     assert abs(peer_replicate() - (lower + upper) / 2) < upper - lower
-    seconds = cpu_seconds(ours, 1)
+    seconds = least_seconds(ours, 1)
+    in_a_loop = least_seconds(peer_replicate, PEER_REPLICATES) * REPLICATES
     print(
-        f"  bootstrap: {cpu_seconds(peer_replicate, PEER_REPLICATES) * REPLICATES / seconds:.0f}× "
-        f"as fast as scikit-learn in a loop ({seconds:.2f} s, peak {peak_megabytes(ours):.0f} MB)"
+        f"  bootstrap: {in_a_loop / seconds:.0f}× as fast as scikit-learn in a loop "
+        f"({seconds:.2f} s, peak {allocated_megabytes(ours):.0f} MB)"
     )
 
 

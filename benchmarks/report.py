@@ -9,12 +9,11 @@ import json
 import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.measuring import in_new_process
 from coordinator.results import read_documents, write_results
 from protocol.progress import open_release, open_study
 from tests.results.builder import COHORT, make_study, run_study
@@ -75,12 +74,10 @@ def measure(name: str, documents: Path, out: Path) -> str:
 def main() -> None:
     print("       study  releases  floor s  write s  ratio  peak MiB  report MB   (CPU seconds)")
     for name, settings in (STUDIES | ({"large": LARGE} if "--large" in sys.argv else {})).items():
-        # Each part runs in a new process, so that the peak memory is that of the writing alone.
-        fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
-        with TemporaryDirectory() as folder, fresh:
+        with TemporaryDirectory() as folder:
             documents, out = Path(folder, "documents.jsonl"), Path(folder, "out")
-            fresh.submit(build, settings, documents).result()
-            print(fresh.submit(measure, name, documents, out).result(), flush=True)
+            in_new_process(build, settings, documents)
+            print(in_new_process(measure, name, documents, out), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.measuring import least_seconds, peak_megabytes
 from coordinator.server import free_port
 from coordinator.setup import init_coordinator, invite_lead
 from ipev.lead import Lead
@@ -25,15 +25,6 @@ from tests.network.databases import new_database
 
 OUTCOMES = 5  # Each has a baseline and a LASSO.
 SITES_AT_ONCE = 8
-
-
-def quickest(work: Callable[[], object], clock: Callable[[], float], repeats: int) -> float:
-    def once() -> float:
-        start = clock()
-        work()
-        return clock() - start
-
-    return min(once() for _ in range(repeats))
 
 
 def release_all(sites: list[PretendSite], study: Study, progress: Progress) -> set[str]:
@@ -52,14 +43,16 @@ def exercise(lead: Lead, count: int) -> tuple[int, float]:
     sites = [join(lead, f"site-{number}") for number in range(count)]
     outcomes = {f"outcome-{number}": cohort(number + 1) for number in range(OUTCOMES)}
     study = lead.post(draft([site.name for site in sites], outcomes=outcomes))
-    first_poll = quickest(sites[0].client.studies, time.perf_counter, 200)
+    first_poll = least_seconds(sites[0].client.studies, 200, time.perf_counter)
 
     sent = release_all(sites, study, Progress())
     _, progress = lead.progress(study.name)
     sample = sites[0].release(study, sites[0].ready(study, progress)[0])
-    floor = quickest(lambda: [open_release(sample, study) for _ in range(200)], time.thread_time, 5)
+    floor = least_seconds(
+        lambda: [open_release(sample, study) for _ in range(200)], 5, time.thread_time
+    )
     sent |= release_all(sites, study, progress)
-    last_poll = quickest(sites[0].client.studies, time.perf_counter, 200)
+    last_poll = least_seconds(sites[0].client.studies, 200, time.perf_counter)
 
     _, progress = lead.progress(study.name)
     steps = [step for steps in plan_network(study, progress).values() for step in steps]
@@ -82,7 +75,7 @@ def exercise(lead: Lead, count: int) -> tuple[int, float]:
 
 def planning_per_step(study: Study, progress: Progress) -> float:
     steps = sum(map(len, plan_network(study, progress).values()))
-    return quickest(lambda: plan_network(study, progress), time.process_time, 2) / steps
+    return least_seconds(lambda: plan_network(study, progress), 2) / steps
 
 
 def run(name: str, database: str | None, count: int) -> None:
@@ -96,9 +89,7 @@ def run(name: str, database: str | None, count: int) -> None:
                 assert server.stdout and server.stdout.readline().startswith(b"Serving")
                 lead = Lead.create(Path(scratch, "lead"), invite_lead(folder, "lead"))
                 releases, floor = exercise(lead, count)
-                # The peak in `usage` would count this process too, from before the child's exec.
-                status = Path(f"/proc/{server.pid}/status").read_text(encoding="utf-8")
-                peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+                peak = peak_megabytes(server.pid)
             finally:
                 server.terminate()
                 _, _, usage = os.wait4(server.pid, 0)

@@ -5,10 +5,7 @@ Run: python -m benchmarks.spark [PEOPLE]
 
 import argparse
 import hashlib
-import re
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
@@ -16,6 +13,7 @@ from urllib.parse import quote
 import duckdb
 import psutil
 
+from benchmarks.measuring import in_new_process, peak_megabytes
 from ipev.simulation import simulate
 from protocol.study_file import read_study
 from site_agent.cdm.cohorts import build_cohort
@@ -44,27 +42,17 @@ def enlarge(site: Path, folder: Path, copies_enter: bool) -> int:
     return records
 
 
-def peak_megabytes(pid: int) -> int:
-    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
-    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) // 1000
-
-
-def extract(location: str, study_file: Path) -> tuple[int, int, int, float, str]:
+def extract(location: str, study_file: Path) -> tuple[int, float, float, float, str]:
     study, started = read_study(study_file), time.perf_counter()
     with open_cdm(CdmSource(location=location, threads=2, memory="1GB")) as cdm:
         entries = target_entries(cdm, build_cohort(cdm, study.target).rows)
         covariates = extract_features(cdm, entries, next(iter(study.feature_settings)))
         java = sum(peak_megabytes(child.pid) for child in psutil.Process().children())
-    seconds, agent = time.perf_counter() - started, peak_megabytes(psutil.Process().pid)
+    seconds, agent = time.perf_counter() - started, peak_megabytes()
     digest, values = hashlib.sha256(), covariates.values
     for part in (covariates.ids, values.indptr, values.indices, values.data):
         digest.update(part)
     return entries.num_rows, agent, java, seconds, digest.hexdigest()
-
-
-def measured(location: str, study_file: Path) -> tuple[int, int, int, float, str]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(extract, location, study_file).result()
 
 
 def main() -> None:
@@ -77,20 +65,22 @@ def main() -> None:
         site = network.sites[max(network.people, key=network.people.__getitem__)]
         records = enlarge(site, folder / "cdm", copies_enter=False)
         enlarge(site, folder / "both", copies_enter=True)
-        expected = measured(str(site), network.study)[-1]  # It also fills numba's cache.
+        # This run also fills numba's cache.
+        expected = in_new_process(extract, str(site), network.study)[-1]
         print(f"The larger CDMs have {records:,} records. Java's heap is limited to 1 GB.")
         print(f"{'':22}{'Entries':>9}{'Agent MB':>10}{'Ratio':>7}{'Java MB':>9}{'Seconds':>9}")
         cases = {"CDM": site, "CDM × 10": folder / "cdm", "CDM and cohort × 10": folder / "both"}
-        first = 0
+        first = 0.0
         for label, cdm in cases.items():
             url = f"spark://{quote(str(cdm))}?spark.sql.shuffle.partitions=8"
-            entries, agent, java, seconds, digest = measured(url, network.study)
+            entries, agent, java, seconds, digest = in_new_process(extract, url, network.study)
             first = first or agent
             print(
-                f"{label:22}{entries:>9,}{agent:>10}{agent / first:>7.2f}{java:>9}{seconds:>9.0f}"
+                f"{label:22}{entries:>9,}{agent:>10.0f}{agent / first:>7.2f}"
+                f"{java:>9.0f}{seconds:>9.0f}"
             )
             if cdm.name == "both":
-                expected = measured(str(cdm), network.study)[-1]
+                expected = in_new_process(extract, str(cdm), network.study)[-1]
             if digest != expected:
                 raise SystemExit("Spark's features differ from DuckDB's.")
 

@@ -15,7 +15,7 @@ from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.lasso_matrix import claims_matrix
-from benchmarks.metrics import cpu_seconds, peak_megabytes
+from benchmarks.measuring import allocated_megabytes, least_seconds
 from protocol.designs import Design
 from protocol.learners import Learner
 from protocol.study import StudyDraft
@@ -94,11 +94,11 @@ def main() -> None:
         grid, estimator = PEERS[name]
         developed = train.develop(name, grid)  # Also loads the kernels.
         peer = estimator()
-        bare = cpu_seconds(partial(peer.fit, x, train.outcome), 2)
-        whole = cpu_seconds(partial(train.develop, name, grid), 2)
-        predict = cpu_seconds(partial(peer.predict_proba, new_x), 3)
-        score = cpu_seconds(partial(new.score, developed), 3)
-        peak = peak_megabytes(partial(train.develop, name, grid | {"trees": 5}))
+        bare = least_seconds(partial(peer.fit, x, train.outcome), 2)
+        whole = least_seconds(partial(train.develop, name, grid), 2)
+        predict = least_seconds(partial(peer.predict_proba, new_x), 3)
+        score = least_seconds(partial(new.score, developed), 3)
+        peak = allocated_megabytes(partial(train.develop, name, grid | {"trees": 5}))
         ours, theirs = (
             roc_auc_score(new.outcome, each)
             for each in (new.score(developed), peer.predict_proba(new_x)[:, 1])
