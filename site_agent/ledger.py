@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from protocol.joining import Enrolment
-
 from protocol.document import digest_of
 from protocol.errors import IpevError, Untrusted
+from protocol.joining import Enrolment
 from protocol.releases import Release
 from protocol.signing import Envelope, open_envelope
 

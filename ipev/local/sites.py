@@ -6,10 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from protocol.joining import Invitation
-
 from ipev.lead import Lead
 from protocol.errors import Code, IpevError
+from protocol.joining import Invitation
 from protocol.plan import plan
 from protocol.releases import Failure
 from protocol.study import Study
