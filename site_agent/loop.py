@@ -5,7 +5,6 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable
-from threading import Event
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
@@ -33,10 +32,9 @@ Action = Callable[[Site, Membership, Client], None]
 
 
 class Agent:
-    def __init__(self, site: Site, poll_seconds: float = 30, stop: Event | None = None) -> None:
+    def __init__(self, site: Site, poll_seconds: float = 30) -> None:
         self._site = site
         self._poll_seconds = poll_seconds
-        self._stop = stop or Event()
         self._clients: dict[Membership, Client] = {}
         # Kept apart for each action, so that failing to send cannot hide a withdrawal.
         self._troubles: dict[tuple[Membership, Action], tuple[int, float]] = {}
@@ -44,7 +42,8 @@ class Agent:
         self._bench: Workbench | None = None
         self._last_complaint = ""
 
-    def run(self, until_idle: bool = False) -> None:
+    def run(self, until_idle: bool = False) -> bool:
+        """Return whether any step was taken."""
         lock = FileLock(self._site.folder.lock_file, timeout=0)
         try:
             lock.acquire()
@@ -53,16 +52,20 @@ class Agent:
                 f"Another agent is running in {self._site.folder.path}. One is enough for all "
                 "of a site's studies; stop it first to start this one."
             ) from None
+        worked = False
         try:
-            while not self._stop.is_set():
-                if until_idle and not self.take_turn():
+            while True:
+                if self.take_turn() if until_idle else self._take_turn_or_wait():
+                    worked = True
+                elif until_idle:
                     break
-                if not until_idle and not self._take_turn_or_wait():
-                    self._stop.wait(self._poll_seconds)
+                else:
+                    time.sleep(self._poll_seconds)
         finally:
             lock.release()
         if until_idle and self._troubles:
             raise IpevError(self._last_complaint)
+        return worked
 
     def take_turn(self) -> bool:
         """Exchange documents and work on each study for a while. Say whether any step was taken."""
@@ -138,7 +141,7 @@ class Agent:
             if step.kind in ("propose", "develop") or time.monotonic() > sent + SEND_SECONDS:
                 self._exchange(post.send)
                 sent = time.monotonic()
-            if failed or self._stop.is_set() or time.monotonic() > started + TURN_SECONDS:
+            if failed or time.monotonic() > started + TURN_SECONDS:
                 break
         return True
 

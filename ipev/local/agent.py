@@ -10,11 +10,10 @@ from pathlib import Path
 from filelock import FileLock
 from numba.core.event import Event, Listener, register
 
+from ipev.local.pacing import SHORTEST_SECONDS, pause
 from site_agent.logs import start_log
 from site_agent.loop import Agent
 from site_agent.site import open_site
-
-POLL_SECONDS = 0.25
 
 
 def _end_with_parent() -> None:
@@ -41,11 +40,14 @@ def main(folder: Path) -> None:
     register("numba:compiler_lock", _OneCompilerAtATime(folder.parent / "compiler.lock"))
     with open_site(folder) as site:
         start_log(site.folder.log_file, echo=False)
-        agent = Agent(site, POLL_SECONDS)
+        agent = Agent(site, SHORTEST_SECONDS)
         try:
+            quiet_since = time.monotonic()
             while True:
-                agent.run(until_idle=True)
-                time.sleep(POLL_SECONDS)
+                if agent.run(until_idle=True):
+                    quiet_since = time.monotonic()
+                else:
+                    pause(quiet_since)
         except Exception as error:
             logging.getLogger("site_agent").exception("The agent stopped: %s", error)
             sys.exit(1)

@@ -16,6 +16,7 @@ from coordinator.results.folder import earlier_files
 from coordinator.server import on_loopback
 from coordinator.setup import invite_lead
 from ipev.lead.lead import SETTINGS_FILE, Lead
+from ipev.local.pacing import pause
 from ipev.local.sites import LocalSite
 from protocol.errors import IpevError
 from protocol.plan import Step, plan_network
@@ -153,10 +154,12 @@ def _work_until(
     kinds: Collection[str] = (),
 ) -> None:
     """Keep the agents running until no step is ready, or none of the given kinds."""
+    seen = 0
     while True:
-        started = time.process_time()
-        study, progress = lead.progress(name)
-        steps = plan_network(study, progress)
+        if (documents := len(lead.documents(name))) != seen:
+            seen, quiet_since = documents, time.monotonic()
+            study, progress = lead.progress(name)
+            steps = plan_network(study, progress)
         on_progress(steps)
         ready = [step for each in steps.values() for step in each if step.state == "ready"]
         if not any(step.kind in kinds or not kinds for step in ready):
@@ -165,5 +168,4 @@ def _work_until(
         for agent in agents:
             if agent.name in busy:
                 agent.keep_working(study, sum(bool(step.receipt) for step in steps[agent.name]))
-        # Watching takes at most a twentieth of a core, however large the study.
-        time.sleep(min(max(0.2, 20 * (time.process_time() - started)), 3))
+        pause(quiet_since)
