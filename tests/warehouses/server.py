@@ -33,7 +33,7 @@ class Server:
             self.database.execute(f"CREATE TABLE cdm.{name} AS FROM '{path}'")
 
     def tables(self, schema):
-        query = "SELECT table_name FROM duckdb_tables() WHERE lower(schema_name) = lower(?)"
+        query = "SELECT table_name FROM information_schema.tables WHERE table_schema = lower(?)"
         return [name for (name,) in self.database.execute(query, [schema]).fetchall()]
 
     def scratch_tables(self):

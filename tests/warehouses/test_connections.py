@@ -78,6 +78,11 @@ def refusal(opening, action=lambda cdm: None):
         ),
         (
             "databricks",
+            "databricks://db.invalid/sql/1?auth_type=PAT&",
+            {"access_token": PASSWORD, "auth_type": None},
+        ),
+        (
+            "databricks",
             "databricks://db.invalid/sql/1?auth_type=azure-sp-m2m&azure_client_id=7&",
             {"azure_client_id": "7", "azure_client_secret": PASSWORD, "access_token": None},
         ),
@@ -99,11 +104,13 @@ def test_a_url_becomes_the_drivers_settings(stand_in, name, url, expected):
         ("redshift", "redshift://ann@db.invalid:99999/omop", "no valid host and port"),
         ("redshift", "redshift://ann@db.invalid/omop?iam=maybe", "neither true nor false"),
         ("redshift", "redshift://db.invalid/omop", "names no user"),
+        ("redshift", "redshift://ann@db.invalid/omop?sslmode=require", "verify-full, verify-ca"),
         ("snowflake", "snowflake://ann@no-account/omop/cdm", "more than a database"),
         ("bigquery", "bigquery://project?cdm_schema=cdm", "names no scratch_schema"),
         ("bigquery", "bigquery://project?scratch_schema=scratch", "names no cdm_schema"),
         ("bigquery", "bigquery://project?maximum_bytes_billed=1TB", "no whole number"),
         ("databricks", "databricks://db.invalid?cdm_schema=cdm", "names no path"),
+        ("databricks", "databricks://db.invalid/sql/1?auth_type=oauth-m2m", "pat, azure-sp-m2m"),
     ],
 )
 def test_a_wrong_url_is_refused_with_an_example(stand_in, name, url, cause):
@@ -251,3 +258,45 @@ def test_only_what_a_killed_agent_left_long_ago_is_dropped(warehouse):
         warehouse.server.database.execute(f"CREATE TABLE scratch.{name} (person_id BIGINT)")
     with warehouse.open(scratch_schema="scratch"):
         assert set(warehouse.server.tables("scratch")) == {recent, "ipev_2001_results"}
+
+
+def test_a_view_of_a_table_that_is_gone_is_never_taken_for_empty(warehouse):
+    warehouse.server.database.execute(
+        """DROP TABLE IF EXISTS cdm.death; CREATE TABLE cdm.gone (person_id BIGINT);
+        CREATE VIEW cdm.death AS FROM cdm.gone; DROP TABLE cdm.gone"""
+    )
+    code, message = refusal(warehouse.open(), lambda cdm: cdm.fetch("SELECT * FROM @cdm.death"))
+    assert code == Code.CDM_INVALID and "No such table" in message
+
+
+@pytest.mark.parametrize(
+    "reason", ["bytesBilledLimitExceeded", "quotaExceeded", "responseTooLarge"]
+)
+def test_a_limit_of_bigquerys_is_no_lost_connection_or_missing_right(stand_in, reason):
+    from google.cloud.bigquery.job.base import _error_result_to_exception
+
+    with stand_in("bigquery").open() as cdm:
+        error = cdm.engine.explain(_error_result_to_exception({"reason": reason}))
+    assert error.code == Code.QUERY_FAILED and f"limit ({reason})" in str(error)
+
+
+def test_expired_google_credentials_are_named_at_sign_in(stand_in, monkeypatch):
+    from google.oauth2.credentials import Credentials
+
+    bigquery = stand_in("bigquery")
+    # With nothing to refresh them by, they fail before any request.
+    monkeypatch.setattr("google.auth.default", lambda **_: (Credentials(None), None))
+    code, message = refusal(bigquery.open())
+    assert code == Code.CDM_UNREACHABLE and "credentials" in message
+    assert "gcloud auth" in message and PASSWORD_VARIABLE not in message
+
+
+@pytest.mark.parametrize(
+    ("path", "setting"),
+    [("1.0/warehouses/1", "ANSI_MODE"), ("protocolv1/o/1/0-a", "spark.sql.ansi.enabled")],
+)
+def test_databricks_is_told_to_refuse_bad_values(stand_in, path, setting):
+    databricks = stand_in("databricks")
+    databricks.url = databricks.url.replace("1.0/warehouses/1", path)
+    with databricks.open():
+        assert f"SET {setting} = true" in databricks.server.statements

@@ -11,6 +11,9 @@ from protocol.errors import Code, StepError
 from site_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
 
 _LONGEST_REASON = 300
+_PASSWORD_REMEDY = (
+    f"Check the URL, and give any password or token in {PASSWORD_VARIABLE} or with --password-file."
+)
 
 
 @dataclass(frozen=True)
@@ -43,21 +46,26 @@ class Address:
             raise self.wrong(f"sets {name} to neither true nor false")
         return value in ("true", "yes", "1")
 
+    def choice(self, name: str, default: str, *others: str) -> str:
+        value = self.parameters.get(name, default).lower()
+        if value not in (default, *others):
+            raise self.wrong(f"sets {name} to none of {', '.join((default, *others))}")
+        return value
+
     def one_line(self, message: object) -> str:
         """The start of a driver's message. Some drivers quote what they were given."""
         text = str(message).replace(self.password, "***") if self.password else str(message)
         return text.strip().partition("\n")[0][:_LONGEST_REASON].rstrip(". ;")
 
     @contextmanager
-    def connecting(self, product: str) -> Iterator[None]:
+    def connecting(self, product: str, remedy: str = _PASSWORD_REMEDY) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Drivers pass on those of their network and sign-in libraries.
             raise StepError(
                 Code.CDM_UNREACHABLE,
                 f"{product} cannot be reached: {self.one_line(error) or type(error).__name__}. "
-                f"Check the URL, and give any password or token in {PASSWORD_VARIABLE} or with "
-                "--password-file.",
+                + remedy,
             ) from None
 
 

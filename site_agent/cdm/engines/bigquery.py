@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
+from google.auth.transport.requests import Request
 from google.cloud import bigquery, bigquery_storage
 from google.oauth2 import service_account
 
@@ -20,6 +21,7 @@ from site_agent.cdm.source import CdmSource
 _EXAMPLE = "bigquery://project?cdm_schema=dataset&scratch_schema=dataset"
 _PARAMETERS = "location credentials_file maximum_bytes_billed"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_SIGN_IN = "Check credentials_file, or run: gcloud auth application-default login"
 _ARROW_TYPES = {
     "INTEGER": pa.int64(),
     "FLOAT": pa.float64(),
@@ -86,10 +88,15 @@ class BigQuery(Warehouse):
 
     def diagnose(self, error: Exception) -> tuple[Failure, str]:
         code = type(error).__name__
-        if not isinstance(error, exceptions.ClientError):
+        if not isinstance(error, exceptions.GoogleAPICallError):
             return Failure.LOST, code
         reasons = [each.get("reason") for each in error.errors if isinstance(each, dict)]
         code = next(filter(None, reasons), code)
+        # The client raises some of these as a refusal, and some as the server's own failure.
+        if code.endswith(("Exceeded", "TooLarge")) and reasons:
+            return Failure.OVER_LIMIT, code
+        if not isinstance(error, exceptions.ClientError):
+            return Failure.LOST, code
         if isinstance(error, exceptions.NotFound):
             return Failure.NO_TABLE, code
         if isinstance(error, exceptions.Forbidden | exceptions.Unauthorized):
@@ -110,11 +117,13 @@ def connect(source: CdmSource) -> Iterator[Engine]:
         if not limit.isdecimal():
             raise address.wrong("gives maximum_bytes_billed no whole number")
         jobs.maximum_bytes_billed = int(limit)
-    with address.connecting(BigQuery.product):
+    with address.connecting(BigQuery.product, _SIGN_IN):
         if key := address.parameters.get("credentials_file"):
             credentials = service_account.Credentials.from_service_account_file(key, scopes=_SCOPES)
         else:
             credentials, _ = google.auth.default(scopes=_SCOPES)
+        if not credentials.valid:  # Or a failed sign-in would look like a lost connection.
+            credentials.refresh(Request())
         client = bigquery.Client(
             project=address.host,
             credentials=credentials,

@@ -18,6 +18,8 @@ from site_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
 
 _EXAMPLE = "databricks://host/sql/1.0/warehouses/id?cdm_schema=main.cdm&scratch_schema=main.scratch"
 _PARAMETERS = "catalog auth_type azure_client_id azure_tenant_id azure_workspace_resource_id"
+_SECRETS = {"pat": "access_token", "azure-sp-m2m": "azure_client_secret"}
+_IN_A_BROWSER = ("databricks-oauth", "azure-oauth")
 _BOUND_BYTES = 900_000  # A statement takes 256 parameters, of a megabyte in all.
 _TYPES = {pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.date32(): "DATE", pa.string(): "STRING"}
 _ARROW_TYPES = {
@@ -93,12 +95,14 @@ def connect(source: CdmSource) -> Iterator[Engine]:
     if address.port not in (None, 443):
         raise address.wrong("has a port other than 443")
     settings: dict[str, Any] = dict(address.parameters)
-    if settings.get("auth_type") == "azure-sp-m2m":
-        settings["azure_client_secret"] = address.password
-    elif "auth_type" not in settings:
-        if not address.password:  # The connector would open a browser, and wait for ever.
-            raise address.wrong(f"has no auth_type, and there is no token in {PASSWORD_VARIABLE}")
-        settings["access_token"] = address.password
+    # With no token, or a type that it does not know, the connector opens a browser and waits.
+    sign_in = settings["auth_type"] = address.choice("auth_type", *_SECRETS, *_IN_A_BROWSER)
+    if sign_in in _SECRETS:
+        if not address.password:
+            raise address.wrong(f"needs a token or secret in {PASSWORD_VARIABLE}")
+        settings[_SECRETS[sign_in]] = address.password
+    if sign_in == "pat":  # The name in Databricks' other tools. The connector has none for it.
+        del settings["auth_type"]
     with address.connecting(Databricks.product):
         connection = connector.connect(
             server_hostname=address.host,
@@ -108,5 +112,7 @@ def connect(source: CdmSource) -> Iterator[Engine]:
             **settings,
         )
     engine = Databricks(connection, source, address)
-    with closed(connection), engine.in_use("SET TIME ZONE 'UTC'", "SET ANSI_MODE = true"):
+    # Without ANSI, a failed cast gives NULL. Clusters and warehouses name the setting differently.
+    ansi = "spark.sql.ansi.enabled" if "/protocolv1/" in address.path else "ANSI_MODE"
+    with closed(connection), engine.in_use("SET TIME ZONE 'UTC'", f"SET {ansi} = true"):
         yield engine

@@ -9,10 +9,10 @@ import pyarrow as pa
 import redshift_connector
 from redshift_connector.utils.oids import RedshiftOID
 
-from site_agent.cdm.engines import Engine
+from site_agent.cdm.engines import Engine, literal
 from site_agent.cdm.engines.address import read_address
 from site_agent.cdm.engines.bound_values import BindingWarehouse
-from site_agent.cdm.engines.warehouse import Failure, Rows, closed, literal
+from site_agent.cdm.engines.warehouse import Failure, Rows, closed
 from site_agent.cdm.source import CdmSource
 
 _EXAMPLE = "redshift://user@host:5439/database?cdm_schema=cdm"
@@ -103,10 +103,12 @@ class Redshift(BindingWarehouse):
 def connect(source: CdmSource) -> Iterator[Engine]:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(host=address.host, database=address.database)
-    settings: dict[str, Any] = {"sslmode": "verify-full"} | {
+    settings: dict[str, Any] = {
         name: address.switch(name) if name in _SWITCHES else value
         for name, value in address.parameters.items()
     }
+    # Given any other mode, the driver accepts a certificate that names another host.
+    settings["sslmode"] = address.choice("sslmode", "verify-full", "verify-ca")
     if settings.get("iam"):
         settings["db_user"] = address.user
     else:

@@ -44,6 +44,7 @@ class Failure(Enum):
     NO_TABLE = auto()
     NO_COLUMN = auto()
     NO_MEMORY = auto()
+    OVER_LIMIT = auto()
     OTHER = auto()
 
 
@@ -152,9 +153,16 @@ class Warehouse(Engine):
             (probe,) = sql.translate("SELECT TOP 0 * FROM probed", self.dialect)
             stored, *_ = (rows.schema for rows in self.fetch(probe.replace("probed", name)))
         except self.driver_errors as error:
-            if self.diagnose(error)[0] is Failure.NO_TABLE:
+            if self.diagnose(error)[0] is not Failure.NO_TABLE:
+                raise
+            if table not in self._stored_names:
                 return None
-            raise
+            raise StepError(
+                Code.CDM_INVALID,
+                f"{self.product} lists the table {table}, but cannot read it: "
+                f"{self.address.one_line(self.message_of(error))}. "
+                "Restore the tables or files behind it.",
+            ) from None
         columns = {
             field.name.lower(): self._as_kind(field, TABLES[table][field.name.lower()])
             for field in stored
@@ -178,12 +186,15 @@ class Warehouse(Engine):
         if failure is Failure.NO_MEMORY:
             message = f"{self.product} ran out of memory ({code}). Give it more, and retry."
             return StepError(Code.OUT_OF_MEMORY, message)
+        if failure is Failure.OVER_LIMIT:
+            message = f"{self.product} stopped a query at a limit ({code}). Raise it, and retry."
+            return StepError(Code.QUERY_FAILED, message)
         if failure is Failure.OTHER:
             message = f"A query failed on {self.product} ({code}). {self.where_to_look()}"
             return StepError(Code.QUERY_FAILED, message)
         remedy = {
             Failure.DENIED: f"The user needs {self.rights}.",
-            Failure.NO_TABLE: "Check --cdm-schema, --vocabulary and --scratch-schema.",
+            Failure.NO_TABLE: "Check the URL, --cdm-schema, --vocabulary and --scratch-schema.",
             Failure.NO_COLUMN: "Add this standard column to the CDM.",
         }[failure]
         return StepError(Code.CDM_INVALID, f"{self.product} refused: {reason}. {remedy}")
@@ -289,11 +300,6 @@ def closed(connection: Any) -> Iterator[None]:
     finally:
         with suppress(Exception):
             connection.close()
-
-
-def literal(text: str) -> str:
-    """Only for the names of schemas, which hold no backslash."""
-    return "'" + text.replace("'", "''") + "'"
 
 
 def _widened(kind: pa.DataType) -> pa.DataType:
