@@ -32,7 +32,8 @@ _URL_SETTINGS = {
     "memory": "memory",
 }
 
-Schema = Annotated[str, StringConstraints(pattern=r"^\w[\w.$-]{0,199}$")]
+# The length is apart, since a counted Unicode class is slow to compile, at every start.
+Schema = Annotated[str, StringConstraints(max_length=200, pattern=r"^\w[\w.$-]*$")]
 Memory = Annotated[str, StringConstraints(pattern=r"^(?i)\d+(\.\d+)? ?[MGT](i?B)?$")]
 
 

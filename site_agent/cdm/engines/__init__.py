@@ -6,6 +6,7 @@ from collections.abc import Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -95,6 +96,11 @@ def connect(source: CdmSource) -> AbstractContextManager[Engine]:
 def quoted(*names: str) -> str:
     """A qualified name, as standard SQL quotes it."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def literal(text: str | Path) -> str:
+    """A string in standard SQL. A warehouse may read a backslash in it as an escape."""
+    return "'" + str(text).replace("'", "''") + "'"
 
 
 def choose_schema(wanted: str | None, marker: str, holders: list[str], default: str) -> str:

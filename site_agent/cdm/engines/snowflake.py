@@ -9,10 +9,10 @@ import pyarrow as pa
 from snowflake import connector
 from snowflake.connector.constants import FIELD_ID_TO_NAME
 
-from site_agent.cdm.engines import Engine
+from site_agent.cdm.engines import Engine, literal
 from site_agent.cdm.engines.address import read_address
 from site_agent.cdm.engines.bound_values import BindingWarehouse
-from site_agent.cdm.engines.warehouse import Failure, Rows, closed, literal
+from site_agent.cdm.engines.warehouse import Failure, Rows, closed
 from site_agent.cdm.source import CdmSource
 
 _EXAMPLE = "snowflake://user@organization-account/database?warehouse=name&cdm_schema=cdm"

@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 
 import mssql_python
 
-from site_agent.cdm.engines import Engine
+from site_agent.cdm.engines import Engine, literal
 from site_agent.cdm.engines.address import read_address
 from site_agent.cdm.engines.bound_values import BindingWarehouse
-from site_agent.cdm.engines.warehouse import Failure, Rows, closed, literal
+from site_agent.cdm.engines.warehouse import Failure, Rows, closed
 from site_agent.cdm.source import CdmSource
 
 _EXAMPLE = "sqlserver://user@host:1433/database?cdm_schema=cdm"

@@ -14,8 +14,8 @@ import duckdb
 
 from protocol.document import digest_of
 from protocol.errors import Code, StepError
-from site_agent.cdm.engines import choose_schema, quoted
-from site_agent.cdm.files.shards import Shard, csv_shard, invalid, literal, parquet_shard
+from site_agent.cdm.engines import choose_schema, literal, quoted
+from site_agent.cdm.files.shards import Shard, csv_shard, invalid, parquet_shard
 from site_agent.cdm.tables import TABLES
 
 MAX_FILES = 200_000

@@ -15,7 +15,7 @@ from typing import Any, Self, TextIO
 import duckdb
 
 from protocol.errors import Code, StepError
-from site_agent.cdm.engines import quoted
+from site_agent.cdm.engines import literal, quoted
 from site_agent.cdm.tables import TABLES, VOCABULARY_TABLES
 
 MAX_LINES_ABOVE_HEADER = 20
@@ -133,10 +133,6 @@ def merged(shards: list[Shard]) -> list[Shard]:
 
 def invalid(message: str) -> StepError:
     return StepError(Code.CDM_INVALID, message)
-
-
-def literal(text: str | Path) -> str:
-    return "'" + str(text).replace("'", "''") + "'"
 
 
 def parquet_shard(database: duckdb.DuckDBPyConnection, table: str, path: Path, label: str) -> Shard:
