@@ -87,21 +87,21 @@ def test_a_failed_query_quotes_no_value(cdm, run):
 @pytest.mark.parametrize(
     ("url", "password"),
     [
-        ("postgresql://ann:s3cr%40t@db:5432/omop?sslmode=require", "s3cr@t"),
-        ("postgresql+psycopg://ann:s3cr@t/#?x@db:5432/omop?sslmode=require", "s3cr@t/#?x"),
-        ("jdbc:postgresql://ann@db:5432/omop?PASSWORD=s3cr&sslmode=require", "s3cr"),
+        ("postgresql://etl:s3cr%40t@db:5432/omop?sslmode=require", "s3cr@t"),
+        ("postgresql+psycopg://etl:s3cr@t/#?x@db:5432/omop?sslmode=require", "s3cr@t/#?x"),
+        ("jdbc:postgresql://etl@db:5432/omop?PASSWORD=s3cr&sslmode=require", "s3cr"),
     ],
 )
 def test_a_password_in_a_url_is_never_stored_or_shown(url, password):
     source = CdmSource(location=url + "&cdm_schema=omop&vocabulary=words", vocabulary="newer")
-    assert source.location == "postgresql://ann@db:5432/omop?sslmode=require"
+    assert source.location == "postgresql://etl@db:5432/omop?sslmode=require"
     assert (source.cdm_schema, source.vocabulary) == ("omop", "newer")
     assert source.absolute().read_password() == password
     assert "s3cr" not in f"{source} {source!r} {source.model_dump()} {source.model_dump_json()}"
 
 
 def test_an_at_sign_in_a_parameter_does_not_move_the_host():
-    for user in ("", "ann:x@"):
+    for user in ("", "etl:x@"):
         source = CdmSource(location=f"postgresql://{user}db:5432/omop?application_name=a@b")
         assert source.location.endswith("db:5432/omop?application_name=a@b")
 

@@ -42,12 +42,12 @@ def database(folder):
 
 @pytest.fixture
 def lead(tmp_path, folder, address):
-    return Lead.create(tmp_path / "ann", invite_lead(folder, "ann"))
+    return Lead.create(tmp_path / "cardio", invite_lead(folder, "cardio"))
 
 
 @pytest.fixture
 def other_lead(tmp_path, folder, address):
-    return Lead.create(tmp_path / "bob", invite_lead(folder, "bob"))
+    return Lead.create(tmp_path / "renal", invite_lead(folder, "renal"))
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def test_a_site_that_is_removed_unannounced_deletes_its_rows_until_it_comes_back
 
 def test_the_rows_of_a_revoked_leads_study_are_deleted(site, lead, database):
     rows = with_rows_and_an_unsent_release(site, lead.post(draft(["a"])))
-    revoke_lead(database, "ann")
+    revoke_lead(database, "cardio")
     Agent(site).run(until_idle=True)
     assert not rows.exists()
 
@@ -115,7 +115,7 @@ def test_with_two_leads_review_gives_commands_that_work_and_leave_tells_one(site
     for line in command(site, "review").splitlines():
         if line.startswith("To approve"):
             command(site, *line.split()[4:])
-    command(site, "leave", "bob")
-    assert "approved (from ann)" in command(site, "review")
+    command(site, "leave", "renal")
+    assert "approved (from cardio)" in command(site, "review")
     assert contents(lead.documents("demo")) == ["study 1"]
     assert contents(other_lead.documents("demo")) == ["study 1", "a consent"]

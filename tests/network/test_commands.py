@@ -20,7 +20,7 @@ from tests.network.builders import PretendSite, contents, draft, finish, join
 def ipev(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPEV_COORDINATOR_FOLDER", str(tmp_path / "coordinator"))
-    monkeypatch.setenv("IPEV_LEAD_FOLDER", str(tmp_path / "ann"))
+    monkeypatch.setenv("IPEV_LEAD_FOLDER", str(tmp_path / "cardio"))
 
     def run(line):
         result = CliRunner().invoke(app, line, catch_exceptions=False)
@@ -47,8 +47,8 @@ def test_a_new_study_checks_and_is_never_written_over(ipev):
 
 
 def test_from_invitation_to_withdrawal_with_one_site_carried_by_file(ipev, tmp_path, address):
-    ipev(f"lead init --invite {ipev('coordinator invite-lead ann')}")
-    lead = Lead(tmp_path / "ann")
+    ipev(f"lead init --invite {ipev('coordinator invite-lead cardio')}")
+    lead = Lead(tmp_path / "cardio")
     near = join(lead, "near")
     far = PretendSite("far", Ed25519PrivateKey.generate(), client=None)
     mark = fingerprint(public_key(far.key))

@@ -21,7 +21,7 @@ INVITATION = Invitation(
     address="https://ipev.example.org",
     ca=None,
     lead="ab" * 32,
-    lead_name="ann",
+    lead_name="cardio",
     site="hospital-a",
     token="cd" * 16,
     expires=datetime(2200, 1, 1, tzinfo=UTC),
@@ -39,7 +39,7 @@ def enrol(invitation, key=None):
     [
         lambda code: "\r\n".join(textwrap.wrap(code, 72)),
         lambda code: textwrap.indent("\n".join(textwrap.wrap(code, 60)), "> "),
-        lambda code: f"Here is your code: “{code}”.\nBest wishes, Ann (room 101)",
+        lambda code: f"Here is your code: “{code}”.\nBest wishes, the study office (room 101)",
         lambda code: "\u200b".join(code.upper()),
     ],
 )
@@ -68,7 +68,7 @@ def test_an_expired_code_is_refused():
 
 def test_the_wrong_kind_of_code_names_the_right_command(tmp_path, folder):
     with pytest.raises(IpevError, match="ipev lead init"):
-        Invitation.from_code(invite_lead(folder, "ann"))
+        Invitation.from_code(invite_lead(folder, "cardio"))
     with pytest.raises(IpevError, match="ipev agent init"):
         Lead.create(tmp_path / "lead", INVITATION.code())
 
@@ -120,16 +120,16 @@ def test_an_invitation_works_once_but_its_user_may_ask_again(lead):
 
 
 def test_a_leads_invitation_works_once(tmp_path, folder, address):
-    code = invite_lead(folder, "ann")
+    code = invite_lead(folder, "cardio")
     Lead.create(tmp_path / "first", code)
     with refused("invitation_not_valid"):
         Lead.create(tmp_path / "second", code)
 
 
 def test_a_leads_folder_can_be_enrolled_again_but_not_taken_over(tmp_path, folder, lead):
-    assert Lead.create(tmp_path / "ann", invite_lead(folder, "ann")).key == lead.key
-    with pytest.raises(IpevError, match="already holds ann"):
-        Lead.create(tmp_path / "ann", invite_lead(folder, "bob"))
+    assert Lead.create(tmp_path / "cardio", invite_lead(folder, "cardio")).key == lead.key
+    with pytest.raises(IpevError, match="already holds cardio"):
+        Lead.create(tmp_path / "cardio", invite_lead(folder, "renal"))
 
 
 def test_the_coordinator_refuses_expired_and_replaced_invitations(lead, database):
@@ -184,7 +184,7 @@ def test_failed_enrolments_are_rate_limited_and_good_ones_are_not(lead):
 
 def test_a_revoked_lead_and_their_studies_are_no_longer_served(folder, lead, a):
     lead.post(draft(["a"]))
-    revoke_lead(folder, "ann")
+    revoke_lead(folder, "cardio")
     assert a.client.studies() == []
     with refused("unknown_key"):
         lead.sites()

@@ -13,7 +13,7 @@ from tests.network.builders import contents, draft, finish, join
 def test_a_version_is_posted_only_if_something_changed(tmp_path, lead, a, b):
     first = lead.post(draft())
     assert (first.expires - datetime.now(UTC).date()).days == 365
-    assert Lead(tmp_path / "ann").post(draft()) == first
+    assert Lead(tmp_path / "cardio").post(draft()) == first
     assert lead.post(draft([])) == first
     second = lead.post(draft(title="Better"))
     assert (second.version, second.expires) == (2, first.expires)
@@ -78,7 +78,7 @@ def test_a_release_is_fetched_and_verified_once(monkeypatch, tmp_path, lead, a, 
     finish(lead, [a, b])
     held = lead.documents("demo")
     monkeypatch.setattr(following, "open_release", None)
-    later = Lead(tmp_path / "ann")
+    later = Lead(tmp_path / "cardio")
     assert later.documents("demo") == held
     assert [each.doing for each in summarise(*later.progress("demo"))] == ["done", "done"]
 

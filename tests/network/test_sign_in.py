@@ -44,7 +44,7 @@ def test_a_copied_cookie_ends_with_its_session(folder, address, lead, how):
     thief.cookies.update(browser.cookies)
     assert thief.get(address).status_code == 200
     if how == "revoke":
-        revoke_lead(folder, "ann")
+        revoke_lead(folder, "cardio")
     else:
         browser.post(f"{address}/sign-out", hidden_fields(browser.get(address)))
     assert thief.get(address).status_code == 401

@@ -85,7 +85,7 @@ def test_an_invitation_pins_the_private_authority(monkeypatch, tmp_path, host):
     folder, port = tmp_path / "c", free_port()
     init_coordinator(folder, f"https://{host}:{port}")
     with serving(folder), proxy(port) as asked:
-        code = invite_lead(folder, "ann")
+        code = invite_lead(folder, "cardio")
         stranger = create_authority(tmp_path / "stranger", f"https://{host}")
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(folder / "ca.pem"))
         wrong = LeadInvitation.from_code(code).model_copy(update={"ca": stranger})
@@ -120,21 +120,21 @@ def test_a_proxy_is_used_and_one_that_inspects_needs_its_authority(tmp_path):
     inspector = certificate_from_new_authority(tmp_path / "hospital")
     with serving(folder, "127.0.0.1", port):
         with proxy(port) as asked:
-            Lead.create(tmp_path / "ann", invite_lead(folder, "ann"))
+            Lead.create(tmp_path / "cardio", invite_lead(folder, "cardio"))
             assert set(asked) == {"coordinator.test:443"}
         with proxy(port, inspector, ca):
-            code = invite_lead(folder, "bob")
+            code = invite_lead(folder, "renal")
             with pytest.raises(IpevError, match="--ca-file") as caught:
-                Lead.create(tmp_path / "bob", code)
+                Lead.create(tmp_path / "renal", code)
             assert not isinstance(caught.value, Unreachable)
-            assert Lead.create(tmp_path / "bob", code, tmp_path / "hospital/ca.pem").sites() == []
+            assert Lead.create(tmp_path / "renal", code, tmp_path / "hospital/ca.pem").sites() == []
 
 
 def test_a_proxys_password_is_in_no_error(monkeypatch, tmp_path):
     init_coordinator(tmp_path / "c", ADDRESS)
     monkeypatch.setenv("HTTPS_PROXY", f"http://user:hunter2@127.0.0.1:{free_port()}")
     with pytest.raises(Unreachable, match="HTTPS_PROXY") as caught:
-        Lead.create(tmp_path / "ann", invite_lead(tmp_path / "c", "ann"))
+        Lead.create(tmp_path / "cardio", invite_lead(tmp_path / "c", "cardio"))
     assert "hunter2" not in str(caught.value)
 
 
@@ -145,9 +145,9 @@ def test_a_given_certificate_is_served_and_its_name_is_checked(tmp_path):
     tls = {"certificate": given, "private_key": given, "ca_file": with_key}
     assert "PRIVATE" not in init_coordinator(tmp_path / "c", ADDRESS, **tls).ca
     with serving(tmp_path / "c", "127.0.0.1", port := free_port()), proxy(port):
-        run_a_study(Lead.create(tmp_path / "ann", invite_lead(tmp_path / "c", "ann")))
+        run_a_study(Lead.create(tmp_path / "cardio", invite_lead(tmp_path / "c", "cardio")))
         with pytest.raises(IpevError, match="mismatch"):
-            Lead(tmp_path / "ann", "https://other.test").sites()
+            Lead(tmp_path / "cardio", "https://other.test").sites()
 
 
 def test_a_coordinator_works_behind_a_proxy_that_ends_tls(tmp_path):
@@ -155,7 +155,7 @@ def test_a_coordinator_works_behind_a_proxy_that_ends_tls(tmp_path):
     init_coordinator(tmp_path / "c", ADDRESS, behind_proxy=True, ca_file=tmp_path / "ca/ca.pem")
     with serving(tmp_path / "c", port=(port := free_port())) as listening, proxy(port, front):
         assert listening == f"127.0.0.1:{port}"
-        lead = Lead.create(tmp_path / "ann", invite_lead(tmp_path / "c", "ann"))
+        lead = Lead.create(tmp_path / "cardio", invite_lead(tmp_path / "c", "cardio"))
         run_a_study(lead)
         browser = new_browser()
         browser.trust_env, browser.verify = True, str(tmp_path / "ca/ca.pem")

@@ -103,7 +103,9 @@ def test_only_the_current_versions_steps_are_taken(lead, study, a):
 def test_a_study_that_has_ended_takes_nothing_new(tmp_path, lead, study, a, end):
     first, second, _ = (a.release(study, step) for step in a.ready(study, Progress()))
     a.send(study, first)
-    last = sign(study.model_copy(update=end | {"version": 2}), load_key(tmp_path / "ann/lead.key"))
+    last = sign(
+        study.model_copy(update=end | {"version": 2}), load_key(tmp_path / "cardio/lead.key")
+    )
     lead.client.upload(study.id, [last])
     assert a.send(study, first, second) == ["stored", "unexpected"]
 
@@ -112,7 +114,7 @@ def test_the_coordinator_checks_amendments_for_itself(tmp_path, lead, study):
     swapped = {"a": study.sites["b"], "b": study.sites["a"]}
     for change in ({"version": 1, "seed": 5}, {"version": 3}, {"k": 20}, {"sites": swapped}):
         version = study.model_copy(update={"version": 2} | change)
-        envelope = sign(version, load_key(tmp_path / "ann/lead.key"))
+        envelope = sign(version, load_key(tmp_path / "cardio/lead.key"))
         assert lead.client.upload(study.id, [envelope])[0].outcome == "unexpected"
 
 
@@ -161,7 +163,7 @@ def test_a_reader_misses_nothing_while_two_servers_take_the_same_uploads(folder,
 
 def test_a_restart_keeps_everything_and_a_restore_can_be_made_good(tmp_path, folder):
     with on_loopback(folder) as first:
-        lead = Lead.create(tmp_path / "lead", invite_lead(folder, "ann"))
+        lead = Lead.create(tmp_path / "lead", invite_lead(folder, "cardio"))
         sites = [join(lead, name) for name in "ab"]
         study = lead.post(draft())
     shutil.copytree(folder, tmp_path / "backup")
@@ -183,4 +185,4 @@ def test_a_loopback_coordinator_moves_when_its_port_is_taken(tmp_path, folder, a
     shutil.copytree(folder, tmp_path / "copy")
     with on_loopback(tmp_path / "copy") as moved:
         assert moved != address
-        assert Lead.create(tmp_path / "l", invite_lead(tmp_path / "copy", "ann")).sites() == []
+        assert Lead.create(tmp_path / "l", invite_lead(tmp_path / "copy", "cardio")).sites() == []

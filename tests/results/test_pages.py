@@ -20,7 +20,7 @@ expect.set_options(timeout=60_000)
 class Running:
     def __init__(self, folder, address):
         self.folder, self.address = folder, address
-        self.lead = self.new_lead("ann")
+        self.lead = self.new_lead("cardio")
         self.sites = [join(self.lead, name) for name in ("a", "b")]
         self.lead.post(draft(title=HOSTILE))
         self.study = self.lead.progress("demo")[0]
@@ -47,7 +47,7 @@ PATHS = [
 def test_a_study_is_closed_to_strangers_and_to_other_leads(running):
     # The owner goes first, so that the results are already in memory when the others ask.
     assert signed_in(running.lead).get(f"{running.home}/results").status_code == 200
-    stranger, other = new_browser(), signed_in(running.new_lead("bob"))
+    stranger, other = new_browser(), signed_in(running.new_lead("renal"))
     for path in PATHS:
         assert stranger.get(running.home + path).status_code == 401
         assert other.get(running.home + path).status_code == 404

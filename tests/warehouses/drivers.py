@@ -347,9 +347,9 @@ def databricks(monkeypatch, server):
 
 # For each engine: its driver, sqlglot's name for its dialect, and a URL that leads nowhere.
 WAREHOUSES = {
-    "sqlserver": (sqlserver, "tsql", "sqlserver://ann@db.invalid/omop?cdm_schema=cdm"),
-    "redshift": (redshift, "redshift", "redshift://ann@db.invalid/omop?cdm_schema=cdm"),
-    "snowflake": (snowflake, "snowflake", "snowflake://ann@no-account/omop?cdm_schema=cdm"),
+    "sqlserver": (sqlserver, "tsql", "sqlserver://etl@db.invalid/omop?cdm_schema=cdm"),
+    "redshift": (redshift, "redshift", "redshift://etl@db.invalid/omop?cdm_schema=cdm"),
+    "snowflake": (snowflake, "snowflake", "snowflake://etl@no-account/omop?cdm_schema=cdm"),
     "bigquery": (bigquery, "bigquery", "bigquery://project?cdm_schema=cdm&scratch_schema=scratch"),
     "databricks": (
         databricks,

@@ -29,8 +29,8 @@ def refusal(opening, action=lambda cdm: None):
     [
         (
             "sqlserver",
-            "mssql://ann@db.invalid:1444/omop?TrustServerCertificate=true&",
-            {"Server": "db.invalid,1444", "UID": "ann", "PWD": PASSWORD, "encrypt": "yes"}
+            "mssql://etl@db.invalid:1444/omop?TrustServerCertificate=true&",
+            {"Server": "db.invalid,1444", "UID": "etl", "PWD": PASSWORD, "encrypt": "yes"}
             | {"trustservercertificate": "yes", "Database": "omop"},
         ),
         (
@@ -40,29 +40,29 @@ def refusal(opening, action=lambda cdm: None):
         ),
         (
             "redshift",
-            "redshift://ann@db.invalid/omop?",
-            {"port": 5439, "user": "ann", "password": PASSWORD, "sslmode": "verify-full"}
+            "redshift://etl@db.invalid/omop?",
+            {"port": 5439, "user": "etl", "password": PASSWORD, "sslmode": "verify-full"}
             | {"max_prepared_statements": 0},
         ),
         (
             "redshift",
-            "redshift://ann@db.invalid/omop?iam=true&profile=study&",
-            {"iam": True, "db_user": "ann", "profile": "study", "password": None},
+            "redshift://etl@db.invalid/omop?iam=true&profile=study&",
+            {"iam": True, "db_user": "etl", "profile": "study", "password": None},
         ),
         (
             "snowflake",
-            "snowflake://ann%40site.invalid@no-account.snowflakecomputing.com/omop?warehouse=w&",
-            {"account": "no-account", "user": "ann@site.invalid", "warehouse": "w"}
+            "snowflake://etl%40site.invalid@no-account.snowflakecomputing.com/omop?warehouse=w&",
+            {"account": "no-account", "user": "etl@site.invalid", "warehouse": "w"}
             | {"password": PASSWORD},
         ),
         (
             "snowflake",
-            "snowflake://ann@no-account/omop?private_key_file=key.p8&",
+            "snowflake://etl@no-account/omop?private_key_file=key.p8&",
             {"authenticator": "SNOWFLAKE_JWT", "private_key_password": PASSWORD, "password": None},
         ),
         (
             "snowflake",
-            "snowflake://ann@no-account/omop?authenticator=programmatic_access_token&",
+            "snowflake://etl@no-account/omop?authenticator=programmatic_access_token&",
             {"token": PASSWORD, "password": None},
         ),
         (
@@ -98,14 +98,14 @@ def test_a_url_becomes_the_drivers_settings(stand_in, name, url, expected):
 @pytest.mark.parametrize(
     ("name", "url", "cause"),
     [
-        ("sqlserver", "sqlserver://ann@db.invalid", "names no database"),
+        ("sqlserver", "sqlserver://etl@db.invalid", "names no database"),
         ("sqlserver", "sqlserver://db.invalid;databaseName=omop", "no valid host"),
         ("sqlserver", "sqlserver://db.invalid/omop?encrpyt=strict", "unknown parameter encrpyt"),
-        ("redshift", "redshift://ann@db.invalid:99999/omop", "no valid host and port"),
-        ("redshift", "redshift://ann@db.invalid/omop?iam=maybe", "neither true nor false"),
+        ("redshift", "redshift://etl@db.invalid:99999/omop", "no valid host and port"),
+        ("redshift", "redshift://etl@db.invalid/omop?iam=maybe", "neither true nor false"),
         ("redshift", "redshift://db.invalid/omop", "names no user"),
-        ("redshift", "redshift://ann@db.invalid/omop?sslmode=require", "verify-full, verify-ca"),
-        ("snowflake", "snowflake://ann@no-account/omop/cdm", "more than a database"),
+        ("redshift", "redshift://etl@db.invalid/omop?sslmode=require", "verify-full, verify-ca"),
+        ("snowflake", "snowflake://etl@no-account/omop/cdm", "more than a database"),
         ("bigquery", "bigquery://project?cdm_schema=cdm", "names no scratch_schema"),
         ("bigquery", "bigquery://project?scratch_schema=scratch", "names no cdm_schema"),
         ("bigquery", "bigquery://project?maximum_bytes_billed=1TB", "no whole number"),
@@ -130,8 +130,8 @@ def test_databricks_without_a_token_opens_no_browser(stand_in, monkeypatch):
     "url",
     [
         f"sc://db.invalid:15002/;use_ssl=true;token={PASSWORD}",
-        f"sqlserver://db.invalid;user=ann;Password={PASSWORD}",
-        f"jdbc:sqlserver://db.invalid:1433;user=ann@site;password={PASSWORD}",
+        f"sqlserver://db.invalid;user=etl;Password={PASSWORD}",
+        f"jdbc:sqlserver://db.invalid:1433;user=etl@site;password={PASSWORD}",
         f"redshift://db.invalid/omop?secret_access_key={PASSWORD}",
         f"spark:///omop?spark.hadoop.fs.s3a.secret.key={PASSWORD}",
     ],
@@ -163,9 +163,9 @@ def test_a_missing_driver_names_its_extra(monkeypatch, scheme, driver, extra):
 
 
 def test_a_failed_sign_in_shows_no_password(warehouse):
-    warehouse.connect.side_effect = RuntimeError(f"Refused ann with {PASSWORD}\nand more")
+    warehouse.connect.side_effect = RuntimeError(f"Refused etl with {PASSWORD}\nand more")
     code, message = refusal(warehouse.open())
-    assert code == Code.CDM_UNREACHABLE and "Refused ann with ***" in message
+    assert code == Code.CDM_UNREACHABLE and "Refused etl with ***" in message
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_columns_of_other_types_and_cases_are_cast(warehouse):
     warehouse.server.database.execute(
         """DROP TABLE IF EXISTS cdm.observation_period;
         CREATE TABLE cdm."OBSERVATION_PERIOD" AS SELECT '9223372036854775807' AS "PERSON_ID",
-            20200229 AS observation_period_start_date, 'Ann' AS private_note,
+            20200229 AS observation_period_start_date, 'Zx9' AS private_note,
             TIMESTAMP '2021-03-04 23:59:00' AS observation_period_end_date"""
     )
     with warehouse.open() as cdm:

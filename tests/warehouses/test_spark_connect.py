@@ -32,7 +32,7 @@ def scratch_tables(cdm):
 
 def test_a_whole_connection(reference, tmp_path, monkeypatch):
     with connect_server(reference / "cdm/wide", tmp_path) as (url, server):
-        catalogue = CdmSource(location=f"{url}/;user_id=ann?cdm_schema=cdm&scratch_schema=scratch")
+        catalogue = CdmSource(location=f"{url}/;user_id=etl?cdm_schema=cdm&scratch_schema=scratch")
         folder = CdmSource(location=f"{url}?folder={reference}/cdm/edge&scratch_schema=scratch")
 
         with open_cdm(catalogue) as cdm:
