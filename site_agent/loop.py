@@ -130,10 +130,7 @@ class Agent:
             now = site.inbox.study(study.id)
             with site.database:
                 self._forget_starts(stored, step)
-                # The steward may have acted during the step, or asked for wider bands than it has.
-                if not now or now.current != stored.current or not site.allows(now):
-                    break
-                if site.outbox.band_width(now) != k:
+                if not now or not self._is_still_wanted(stored, now, step, k):
                     break
                 site.outbox.submit(now, step, body)
             # Other sites wait for proposals and models, and a failure may block the next steps.
@@ -141,9 +138,22 @@ class Agent:
             if step.kind in ("propose", "develop") or time.monotonic() > sent + SEND_SECONDS:
                 self._exchange(post.send)
                 sent = time.monotonic()
-            if failed or time.monotonic() > started + TURN_SECONDS:
+            if failed or now.current != stored.current or time.monotonic() > started + TURN_SECONDS:
                 break
         return True
+
+    def _is_still_wanted(self, before: StoredStudy, now: StoredStudy, step: Step, k: int) -> bool:
+        """The steward may have acted during the step, or a new version may have come.
+
+        A result that the new version also needs is kept. It leaves only once that is approved.
+        """
+        site = self._site
+        if not site.may_keep_rows(now) or site.objections(now) or site.outbox.band_width(now) != k:
+            return False
+        if now.current == before.current:
+            return True
+        steps = plan(now.study, step.site, site.inbox.progress(now.study))
+        return any(each.state == "ready" and each.digest == step.digest for each in steps)
 
     def _ready_steps(self, stored: StoredStudy) -> list[Step]:
         study = stored.study

@@ -4,6 +4,7 @@ import os
 import stat
 from datetime import UTC, date, datetime
 
+import pytest
 import time_machine
 
 from site_agent import steward
@@ -101,6 +102,29 @@ def test_bands_widened_during_the_first_step_bind_that_step(carried, monkeypatch
     carried.run()
     summary = carried.released()[0]
     assert (summary.k, summary.body.characteristics.patients) == (100, 850)  # 801 to 900.
+
+
+@pytest.mark.parametrize(("change", "fits"), [({"title": "Renamed"}, 2), ({"seed": 7}, 3)])
+def test_a_model_outlasts_a_version_that_comes_mid_fit_if_that_needs_it(
+    carried, monkeypatch, change, fits
+):
+    take, kinds = Workbench.take, []
+
+    def interrupted(bench, step, upcoming):
+        kinds.append(step.kind)
+        if kinds == ["describe", "develop"]:
+            carried.post(version=2, **change)
+        return take(bench, step, upcoming)
+
+    monkeypatch.setattr(Workbench, "take", interrupted)
+    carried.approved()
+    carried.run()
+    assert carried.released() == []
+
+    steward.approve_study(carried.site, carried.stored, 2)
+    carried.run()
+    assert kinds.count("develop") == fits
+    assert [each.kind for each in carried.released()].count("develop") == 2
 
 
 def test_rows_and_records_are_private_in_a_folder_that_was_not(carried, tmp_path):
