@@ -156,6 +156,7 @@ def _work_until(
     """Keep the agents running until no step is ready, or none of the given kinds."""
     seen = 0
     while True:
+        started = time.thread_time()
         if (documents := len(lead.documents(name))) != seen:
             seen, quiet_since = documents, time.monotonic()
             study, progress = lead.progress(name)
@@ -168,4 +169,4 @@ def _work_until(
         for agent in agents:
             if agent.name in busy:
                 agent.keep_working(study, sum(bool(step.receipt) for step in steps[agent.name]))
-        pause(quiet_since)
+        pause(quiet_since, time.thread_time() - started)
