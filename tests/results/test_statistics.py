@@ -108,6 +108,21 @@ def test_optimism_is_internal_minus_external():
     assert results.view().design == "cv3"
 
 
+def test_optimism_is_also_given_by_the_number_of_events():
+    events = {"rare": 995, "usual": 1005, "common": 5005}
+
+    def change(step, body):
+        if step.kind == "describe":
+            body["characteristics"]["events"] = events[step.outcome]
+
+    sites, outcomes = {"a": BOTH, "b": VALIDATES}, dict.fromkeys(events, COHORT)
+    study = make_study(sites, outcomes=outcomes, compare_designs={"designs": ["none", "cv3"]})
+    results = results_of(run_study(study, change))
+    strata = results.optimism.groupby("outcome")["outcome_count"].first().cat.codes
+    assert strata.to_dict() == {"rare": 0, "usual": 1, "common": 2}
+    assert len(results.figure("optimism-by-count").axes) == 3 * len(results.figure("optimism").axes)
+
+
 @pytest.mark.parametrize(("people", "events", "risk"), [(1005, 25, 0.0249), (505, 25, 0.0297)])
 def test_observed_risk_is_by_rows_where_people_have_several(people, events, risk):
     def change(step, body):
