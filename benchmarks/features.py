@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.measuring import in_new_process
-from protocol.analyses import Shape
-from protocol.features import NAMED_FEATURES, FeatureSettings
-from site_agent.cdm.connection import Cdm, open_cdm
-from site_agent.cdm.entries import uploaded
-from site_agent.cdm.features import extract_features, queries
-from site_agent.cdm.source import CdmSource
-from site_agent.covariates import Covariates
+from ipev_agent.cdm.connection import Cdm, open_cdm
+from ipev_agent.cdm.entries import uploaded
+from ipev_agent.cdm.features import extract_features, queries
+from ipev_agent.cdm.source import CdmSource
+from ipev_agent.rows.covariates import Covariates
+from ipev_protocol.study.analyses import Shape
+from ipev_protocol.study.features import NAMED_FEATURES, FeatureSettings
 
 SETTINGS = NAMED_FEATURES["heart_failure"]
 REPEATS = 3

@@ -11,11 +11,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import BernoulliNB
 
 from benchmarks.trees import PEERS, Rows, claims
-from protocol.designs import Design
-from protocol.learners import LEARNERS
-from protocol.study import Preprocessing
-from site_agent.learning.solver import fit_lasso
-from site_agent.learning.splits import split_people
+from ipev_agent.learning.solver import fit_lasso
+from ipev_agent.rows.splits import split_people
+from ipev_protocol.study.definition import Preprocessing
+from ipev_protocol.study.designs import Design
+from ipev_protocol.study.learners import LEARNERS
 
 TRAINING, NEW = 20_000, 40_000
 EVENTS = (100, 500, 2000)

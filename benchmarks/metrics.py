@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.measuring import allocated_megabytes, least_seconds
-from protocol.evaluations import Evaluation
-from protocol.study import StudyDraft
-from site_agent.disclosure.evaluations import release_evaluation
-from site_agent.disclosure.gate import Gate
-from site_agent.evaluation.discrimination import REPLICATES, bootstrap_interval, delong
-from site_agent.evaluation.groups import Group
-from site_agent.evaluation.scores import Scores, risk_of
+from ipev_agent.disclosure.evaluations import release_evaluation
+from ipev_agent.disclosure.gate import Gate
+from ipev_agent.evaluation.discrimination import REPLICATES, bootstrap_interval, delong
+from ipev_agent.evaluation.groups import Group
+from ipev_agent.evaluation.scores import Scores, risk_of
+from ipev_protocol.releases.evaluations import Evaluation
+from ipev_protocol.study.definition import StudyDraft
 
 ROWS = 500_000
 PEER_REPLICATES = 20

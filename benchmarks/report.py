@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.measuring import in_new_process
-from coordinator.results import read_documents, write_results
-from protocol.progress import open_release, open_study
-from tests.results.builder import COHORT, make_study, run_study
+from ipev_coordinator.results import read_documents, write_results
+from ipev_protocol.planning.progress import open_release, open_study
+from tests.coordinator.results.builder import COHORT, make_study, run_study
 
 VALIDATES = ("validate",)
 FIFTY = [f"hospital-{number:02}" for number in range(50)]

@@ -14,14 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.measuring import least_seconds, peak_megabytes
-from coordinator.server import free_port
-from coordinator.setup import init_coordinator, invite_lead
 from ipev.lead import Lead
-from protocol.plan import plan_network
-from protocol.progress import Progress, open_release
-from protocol.study import Study
-from tests.network.builders import PretendSite, cohort, draft, join
-from tests.network.databases import new_database
+from ipev_coordinator.operator.server import free_port
+from ipev_coordinator.operator.setup import init_coordinator, invite_lead
+from ipev_protocol.planning.plan import plan_network
+from ipev_protocol.planning.progress import Progress, open_release
+from ipev_protocol.study.definition import Study
+from tests.coordinator.builders import PretendSite, cohort, draft, join
+from tests.coordinator.databases import new_database
 
 OUTCOMES = 5  # Each has a baseline and a LASSO.
 SITES_AT_ONCE = 8

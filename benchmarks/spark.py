@@ -14,13 +14,13 @@ import duckdb
 import psutil
 
 from benchmarks.measuring import in_new_process, peak_megabytes
+from ipev.formats.study_file import read_study
 from ipev.simulation import simulate
-from protocol.study_file import read_study
-from site_agent.cdm.cohorts import build_cohort
-from site_agent.cdm.connection import open_cdm
-from site_agent.cdm.features import extract_features
-from site_agent.cdm.population import target_entries
-from site_agent.cdm.source import CdmSource
+from ipev_agent.cdm.cohorts import build_cohort
+from ipev_agent.cdm.connection import open_cdm
+from ipev_agent.cdm.features import extract_features
+from ipev_agent.cdm.population import target_entries
+from ipev_agent.cdm.source import CdmSource
 
 TIMES = 10
 ID_STEP = 10**12

@@ -16,14 +16,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.lasso_matrix import claims_matrix
 from benchmarks.measuring import allocated_megabytes, least_seconds
-from protocol.designs import Design
-from protocol.learners import Learner
-from protocol.study import StudyDraft
-from site_agent.covariates import Covariates
-from site_agent.disclosure.gate import Gate
-from site_agent.learning.develop import Developed, develop_model
-from site_agent.learning.scoring import score_models
-from site_agent.learning.splits import split_people
+from ipev_agent.disclosure.gate import Gate
+from ipev_agent.evaluation.scoring import score_models
+from ipev_agent.learning.develop import Developed, develop_model
+from ipev_agent.rows.covariates import Covariates
+from ipev_agent.rows.splits import split_people
+from ipev_protocol.study.definition import StudyDraft
+from ipev_protocol.study.designs import Design
+from ipev_protocol.study.learners import Learner
 
 # One grid point for each learner, and the library's estimator with the same settings.
 PEERS = {

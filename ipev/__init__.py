@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
-    from coordinator.results import load_results
     from ipev.lasso import LassoCV
     from ipev.local.run import run
     from ipev.prediction import load_model
+    from ipev_coordinator.results import load_results
 
 __all__ = ["IpevError", "LassoCV", "load_model", "load_results", "run"]
 
@@ -17,7 +17,7 @@ __all__ = ["IpevError", "LassoCV", "load_model", "load_results", "run"]
 _MODULES = {
     "LassoCV": "ipev.lasso",
     "load_model": "ipev.prediction",
-    "load_results": "coordinator.results",
+    "load_results": "ipev_coordinator.results",
     "run": "ipev.local.run",
 }
 

@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from site_agent.learning.solver import NEVER_HELD_OUT, fit_lasso
+from ipev_agent.learning.solver import NEVER_HELD_OUT, fit_lasso
 
 
 class LassoCV(ClassifierMixin, BaseEstimator):

@@ -11,21 +11,22 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, issparse
 
-from protocol.atlas import read_definition
-from protocol.comparators import is_released_model, read_comparator
-from protocol.errors import IpevError
-from protocol.features import DEFAULT_FEATURES
-from protocol.model_file import ModelFile, read_model_file
-from protocol.models import Model
-from site_agent.cdm.check import prepare_cdm
-from site_agent.cdm.cohorts import build_cohort
-from site_agent.cdm.connection import open_cdm
-from site_agent.cdm.features import extract_features
-from site_agent.cdm.population import target_entries
-from site_agent.cdm.source import CdmSource
-from site_agent.covariates import Covariates
-from site_agent.evaluation.scores import risk_of
-from site_agent.learning.scoring import score_models
+from ipev.formats.cohort_file import read_definition
+from ipev.formats.comparators import is_released_model, read_comparator
+from ipev.formats.model_file import read_model_file
+from ipev_agent.cdm.check import prepare_cdm
+from ipev_agent.cdm.cohorts import build_cohort
+from ipev_agent.cdm.connection import open_cdm
+from ipev_agent.cdm.features import extract_features
+from ipev_agent.cdm.population import target_entries
+from ipev_agent.cdm.source import CdmSource
+from ipev_agent.evaluation.scores import risk_of
+from ipev_agent.evaluation.scoring import score_models
+from ipev_agent.rows.covariates import Covariates
+from ipev_protocol.errors import IpevError
+from ipev_protocol.releases.model_file import ModelFile
+from ipev_protocol.study.features import DEFAULT_FEATURES
+from ipev_protocol.study.models import Model
 
 log = logging.getLogger(__name__)
 

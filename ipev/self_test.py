@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ipev.formats.cohort_file import read_definition
+from ipev.formats.study_file import read_study
 from ipev.simulation import simulate
-from protocol.analyses import ANALYSES
-from protocol.atlas import CohortDefinition, read_definition
-from protocol.errors import Code, StepError
-from protocol.features import FeatureSettings
-from protocol.study_file import read_study
-from site_agent.cdm.cohorts import build_cohort
-from site_agent.cdm.connection import Cdm, open_cdm, table_schema
-from site_agent.cdm.eras import ERAS, derive_eras
-from site_agent.cdm.features import extract_features, has_concepts
-from site_agent.cdm.population import target_entries
-from site_agent.cdm.readiness import Finding
-from site_agent.cdm.source import CdmSource
-from site_agent.cdm.tables import TABLES
+from ipev_agent.cdm.cohorts import build_cohort
+from ipev_agent.cdm.connection import Cdm, open_cdm, table_schema
+from ipev_agent.cdm.eras import ERAS, derive_eras
+from ipev_agent.cdm.features import extract_features, has_concepts
+from ipev_agent.cdm.population import target_entries
+from ipev_agent.cdm.readiness import Finding
+from ipev_agent.cdm.source import CdmSource
+from ipev_agent.cdm.tables import TABLES
+from ipev_protocol.atlas import CohortDefinition
+from ipev_protocol.errors import Code, StepError
+from ipev_protocol.study.analyses import ANALYSES
+from ipev_protocol.study.features import FeatureSettings
 
 Answer = list[Any]
 

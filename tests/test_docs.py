@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from protocol.errors import Code
+from ipev_protocol.errors import Code
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ipev.cli import agent, cdm, coordinator, lead, predict, report, run, simulate, site, study
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 app = typer.Typer(
     no_args_is_help=True,

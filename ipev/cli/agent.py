@@ -12,11 +12,11 @@ import typer
 from platformdirs import user_data_path
 
 from ipev.cli.cdm_options import CDM_HELP, Connection, cdm_source, connection_options
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
-    from site_agent.inbox import StoredStudy
-    from site_agent.site import Site
+    from ipev_agent.store.inbox import StoredStudy
+    from ipev_agent.store.site import Site
 
 app = typer.Typer(help="Join a network, approve studies, and run them on your own database.")
 
@@ -55,8 +55,8 @@ def init(
     connection: Connection,
 ) -> None:
     """Make this site's key and enrol it. Run it again to add another study lead."""
-    from protocol.joining import Invitation
-    from site_agent import steward
+    from ipev_agent.steward import actions
+    from ipev_protocol.trust.joining import Invitation
 
     invitation = Invitation.from_code(invite)
     source = cdm_source(cdm, connection) if cdm else None
@@ -70,7 +70,7 @@ def init(
     stricter = {
         key: value for key, value in {"k": k, "hold_releases": hold_releases}.items() if value
     }
-    mark = steward.join(
+    mark = actions.join(
         folder, invitation, source, policy=stricter, ca_file=ca_file, offline=offline
     )
     print(
@@ -92,10 +92,10 @@ def run(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Fetch studies, take the steps of those you approved, and send their releases."""
-    from site_agent import post
-    from site_agent.logs import start_log
-    from site_agent.loop import Agent
-    from site_agent.site import open_site
+    from ipev_agent.logs import start_log
+    from ipev_agent.loop import Agent
+    from ipev_agent.store.site import open_site
+    from ipev_agent.transport import exchange
 
     # A service manager stops the agent as Ctrl-C does, so that scratch tables are removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -103,7 +103,7 @@ def run(
         start_log(site.folder.log_file, echo=True)
         if resend:
             for stored in site.inbox.studies():
-                post.resynchronise(site, stored.study.id)
+                exchange.resynchronise(site, stored.study.id)
         Agent(site, poll).run(until_idle=once)
 
 
@@ -119,11 +119,11 @@ def review(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Show what a study asks, what changed, and the exact content of held releases."""
-    from site_agent import steward
-    from site_agent.review import headline
+    from ipev_agent.steward import actions
+    from ipev_agent.steward.review import headline
 
     with _connected(folder) as site:
-        studies = [steward.find_study(site, study)] if study else site.inbox.studies()
+        studies = [actions.find_study(site, study)] if study else site.inbox.studies()
         if not studies:
             print("No study has been posted to this site yet.")
         for stored in studies:
@@ -131,7 +131,7 @@ def review(
             held = site.outbox.held(stored.study)
             if full:
                 print(stored.study.model_dump_json(indent=2, by_alias=True, exclude_none=True))
-                steward.mark_reviewed(site, stored)
+                actions.mark_reviewed(site, stored)
             elif not stored.ended and (details or not site.allows(stored) or (study and not held)):
                 _show_study(site, stored, details)
             elif held:
@@ -149,12 +149,12 @@ def _print_sections(sections: dict[str, list[str]]) -> None:
 
 
 def _show_study(site: "Site", stored: "StoredStudy", details: bool) -> None:
-    from site_agent import steward
-    from site_agent.review import review
+    from ipev_agent.steward import actions
+    from ipev_agent.steward.review import review
 
     _print_sections(review(site, stored, details))
-    steward.mark_reviewed(site, stored)
-    name = steward.name_for_commands(site, stored)
+    actions.mark_reviewed(site, stored)
+    name = actions.name_for_commands(site, stored)
     print()
     if not details:
         print(f"For each cohort's logic and every setting: ipev agent review {name} --details")
@@ -166,8 +166,8 @@ def _show_study(site: "Site", stored: "StoredStudy", details: bool) -> None:
 def _show_held(site: "Site", stored: "StoredStudy") -> None:
     from rich.pretty import pretty_repr
 
-    from site_agent import steward
-    from site_agent.review import summarise_held
+    from ipev_agent.steward import actions
+    from ipev_agent.steward.review import summarise_held
 
     releases = site.outbox.held(stored.study)
     for held in releases:
@@ -180,7 +180,7 @@ def _show_held(site: "Site", stored: "StoredStudy") -> None:
     with site.database:
         for held in releases:
             site.outbox.mark_reviewed(held)
-    name = steward.name_for_commands(site, stored)
+    name = actions.name_for_commands(site, stored)
     print(f"\nTo send all of these: ipev agent approve {name} --releases")
     print(f"To keep one back:     ipev agent reject {name} --release ID\n")
 
@@ -196,16 +196,16 @@ def approve(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Approve one exact version of a study, or let held releases go."""
-    from site_agent import steward
+    from ipev_agent.steward import actions
 
     with _connected(folder) as site:
-        stored = steward.find_study(site, study)
+        stored = actions.find_study(site, study)
         if release or releases:
-            chosen = steward.choose_held(site, stored, release or [])
-            steward.approve_releases(site, stored, chosen)
+            chosen = actions.choose_held(site, stored, release or [])
+            actions.approve_releases(site, stored, chosen)
             print(f"Approved {len(chosen)} releases.")
         else:
-            steward.approve_study(site, stored, version)
+            actions.approve_study(site, stored, version)
             print(f"Approved {stored.study.name} version {stored.study.version}.")
 
 
@@ -217,16 +217,16 @@ def reject(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Decline or stop a study and delete its extracted rows, or keep held releases back."""
-    from site_agent import steward
+    from ipev_agent.steward import actions
 
     with _connected(folder) as site:
-        stored = steward.find_study(site, study)
+        stored = actions.find_study(site, study)
         if release or releases:
-            chosen = steward.choose_held(site, stored, release or [])
-            steward.withhold_releases(site, stored, chosen)
+            chosen = actions.choose_held(site, stored, release or [])
+            actions.withhold_releases(site, stored, chosen)
             print(f"Kept {len(chosen)} releases back. The lead will see them as declined.")
         else:
-            steward.reject_study(site, stored)
+            actions.reject_study(site, stored)
             print(f"Rejected {stored.study.name} version {stored.study.version}.")
 
 
@@ -236,10 +236,10 @@ def leave(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Stop trusting a study lead's key, and end all of their studies here."""
-    from site_agent import steward
+    from ipev_agent.steward import actions
 
     with _connected(folder) as site:
-        print(f"This site no longer takes studies from {steward.leave(site, lead).lead_name}.")
+        print(f"This site no longer takes studies from {actions.leave(site, lead).lead_name}.")
 
 
 @app.command()
@@ -252,7 +252,7 @@ def ledger(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """List, export and verify all that has ever left this site."""
-    from site_agent.site import open_site
+    from ipev_agent.store.site import open_site
 
     with open_site(folder) as site:
         if show is not None:
@@ -280,14 +280,14 @@ def import_(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Verify and take in a file that was carried from the study lead."""
-    from site_agent import post
-    from site_agent.logs import start_log
-    from site_agent.review import headline
-    from site_agent.site import open_site
+    from ipev_agent.logs import start_log
+    from ipev_agent.steward.review import headline
+    from ipev_agent.store.site import open_site
+    from ipev_agent.transport import exchange
 
     with open_site(folder) as site:
         start_log(site.folder.log_file, echo=False)
-        accepted, refusals = post.import_file(site, file)
+        accepted, refusals = exchange.import_file(site, file)
         print(f"Accepted {accepted} documents.")
         for stored in site.inbox.studies():
             print(headline(site, stored))
@@ -303,33 +303,33 @@ def export(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Write the enrolment and releases that the lead has not yet confirmed, to carry by hand."""
-    from site_agent import post
-    from site_agent.site import open_site
+    from ipev_agent.store.site import open_site
+    from ipev_agent.transport import exchange
 
     with open_site(folder) as site:
-        entries = post.export_file(site, file, lead)
+        entries = exchange.export_file(site, file, lead)
     print(f"Wrote {len(entries)} documents to {file}." if entries else "Nothing waits to be sent.")
 
 
 @contextmanager
 def _connected(folder: Path) -> Iterator["Site"]:
     """Fetch before a steward's command and send after it, whether or not the agent is running."""
-    from site_agent import post
-    from site_agent.site import open_site
+    from ipev_agent.store.site import open_site
+    from ipev_agent.transport import exchange
 
     with open_site(folder) as site:
         clients = {}
         for membership in site.settings.memberships:
             if not membership.offline:
                 with _or_warn():
-                    client = post.client_for(site, membership)
-                    post.fetch(site, membership, client)
+                    client = exchange.client_for(site, membership)
+                    exchange.fetch(site, membership, client)
                     clients[membership] = client
         site.delete_what_has_ended()
         yield site
         for membership, client in clients.items():
             with _or_warn():
-                post.send(site, membership, client)
+                exchange.send(site, membership, client)
 
 
 @contextmanager

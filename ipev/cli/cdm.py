@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ipev.cli.cdm_options import CdmArgument, Connection, cdm_source, connection_options
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,9 +31,9 @@ def check(
     connection: Connection,
 ) -> None:
     """List every problem of a CDM, each with its remedy."""
-    from protocol.study_file import read_study
-    from site_agent.cdm.check import check_cdm
-    from site_agent.cdm.connection import open_cdm
+    from ipev.formats.study_file import read_study
+    from ipev_agent.cdm.check import check_cdm
+    from ipev_agent.cdm.connection import open_cdm
 
     draft = read_study(study) if study else None
     with open_cdm(cdm_source(cdm, connection)) as opened:
@@ -60,10 +60,10 @@ def cohort(
     connection: Connection,
 ) -> None:
     """Write a cohort's rows, and show how many people each inclusion rule leaves."""
-    from protocol.atlas import read_definition
-    from site_agent.cdm.check import prepare_for_inspection
-    from site_agent.cdm.cohorts import build_cohort
-    from site_agent.cdm.connection import open_cdm
+    from ipev.formats.cohort_file import read_definition
+    from ipev_agent.cdm.check import prepare_for_inspection
+    from ipev_agent.cdm.cohorts import build_cohort
+    from ipev_agent.cdm.connection import open_cdm
 
     parsed = read_definition(definition)
     _check_out(out, cdm)
@@ -91,10 +91,10 @@ def features(
     connection: Connection,
 ) -> None:
     """Write the covariates of a cohort's rows, with FeatureExtraction's ids."""
-    from protocol.named_files import read_features
-    from site_agent.cdm.check import prepare_for_inspection
-    from site_agent.cdm.connection import open_cdm
-    from site_agent.cdm.features import write_features
+    from ipev.formats.feature_settings import read_features
+    from ipev_agent.cdm.check import prepare_for_inspection
+    from ipev_agent.cdm.connection import open_cdm
+    from ipev_agent.cdm.features import write_features
 
     parsed = read_features(settings, Path())
     _check_out(out, cdm)
@@ -108,7 +108,7 @@ def features(
 
 def _check_out(out: Path, cdm: str) -> None:
     """Refuse, before the work is done, a name that would mislead or overwrite an input."""
-    from site_agent.cdm.tables import TABLES
+    from ipev_agent.cdm.tables import TABLES
 
     if out.suffix.lower() != ".parquet" or out.is_dir():
         raise IpevError("The rows are written as Parquet. Give --out a file such as rows.parquet.")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
-    from site_agent.cdm.source import CdmSource
+    from ipev_agent.cdm.source import CdmSource
 
 CDM_HELP = "A folder or zip of CSV or Parquet files, a DuckDB file, or a database URL."
 
@@ -61,7 +61,7 @@ def cdm_source(location: str, connection: Connection) -> "CdmSource":
     """With absolute paths, so that it can be stored."""
     from pydantic import ValidationError
 
-    from site_agent.cdm.source import CdmSource
+    from ipev_agent.cdm.source import CdmSource
 
     try:
         return CdmSource(location=location, **connection).absolute()

@@ -49,7 +49,7 @@ def init(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Set a coordinator up. With no certificate or proxy, it makes a private authority."""
-    from coordinator.setup import init_coordinator
+    from ipev_coordinator.operator.setup import init_coordinator
 
     settings = init_coordinator(
         folder,
@@ -78,11 +78,11 @@ def serve(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Serve the API and the web pages until stopped."""
-    from coordinator.server import serving
-    from coordinator.settings import load_settings
+    from ipev_coordinator.operator.server import serving
+    from ipev_coordinator.settings import load_settings
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("coordinator").setLevel(logging.INFO)
+    logging.getLogger("ipev_coordinator").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with serving(folder, host, port) as listening:
         print(
@@ -95,7 +95,7 @@ def serve(
 @app.command()
 def invite_lead(name: LeadName, days: Days = 14, folder: Folder = DEFAULT_FOLDER) -> None:
     """Print a one-time code with which a study lead joins."""
-    from coordinator import setup
+    from ipev_coordinator.operator import setup
 
     print(setup.invite_lead(folder, name, days))
     print(f"\nSend this code to {name}, who runs: ipev lead init --invite CODE", file=sys.stderr)
@@ -104,7 +104,7 @@ def invite_lead(name: LeadName, days: Days = 14, folder: Folder = DEFAULT_FOLDER
 @app.command()
 def revoke_lead(name: LeadName, folder: Folder = DEFAULT_FOLDER) -> None:
     """Shut a study lead out, and stop serving their studies. Nothing is deleted."""
-    from coordinator import setup
+    from ipev_coordinator.operator import setup
 
     setup.revoke_lead(folder, name)
     print(f"Revoked {name}.")
@@ -116,7 +116,7 @@ def health(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Ask the coordinator on this machine whether it and its database answer."""
-    from coordinator.health import check_health
+    from ipev_coordinator.operator.health import check_health
 
     check_health(folder, port)
     print("The coordinator is healthy.")
@@ -125,6 +125,6 @@ def health(
 @app.command()
 def openapi() -> None:
     """Print the API's OpenAPI document."""
-    from coordinator.openapi import document
+    from ipev_coordinator.http.openapi import document
 
     print(json.dumps(document(), indent=2))

@@ -6,10 +6,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from coordinator.results import Results
-from coordinator.results.heatmap import Cell, Heatmap, colour_at, heatmap, marks_explained
-from coordinator.results.labels import number
-from coordinator.results.statuses import STATUSES
+from ipev_coordinator.results import Results
+from ipev_coordinator.results.tables.heatmap import (
+    Cell,
+    Heatmap,
+    colour_at,
+    heatmap,
+    marks_explained,
+)
+from ipev_coordinator.results.tables.labels import number
+from ipev_coordinator.results.tables.statuses import STATUSES
 
 
 def print_heatmap(results: Results, console: Console, **view: object) -> None:

@@ -40,7 +40,7 @@ def init(
 ) -> None:
     """Make the key that signs your studies, and enrol it at the coordinator."""
     from ipev.lead import Lead
-    from protocol.signing import fingerprint
+    from ipev_protocol.trust.signing import fingerprint
 
     lead = Lead.create(folder, invite, ca_file)
     print(f"You are {lead.settings.name}, a study lead at {lead.settings.address}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ipev.cli.cdm_options import CdmArgument, Connection, cdm_source, connection_options
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 MODEL_HELP = "A released model, a PatientLevelPrediction folder or a table of coefficients."
 

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from coordinator.status import site_status
-from protocol.plan import Step
+from ipev_coordinator.status import site_status
+from ipev_protocol.planning.plan import Step
 
 
 @contextmanager

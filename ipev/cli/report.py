@@ -33,8 +33,8 @@ def report(
     """Verify a study's signed releases, and rebuild its tables, figures and report from them."""
     from rich.console import Console
 
-    from coordinator.results import read_documents, write_results
     from ipev.cli.heatmap import print_heatmap
+    from ipev_coordinator.results import read_documents, write_results
 
     view: dict[str, Any] = {
         "outcome": outcome,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 Out = Annotated[Path, typer.Option(help="The results folder. It is safe to share.")]
 Work = Annotated[

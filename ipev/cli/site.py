@@ -37,8 +37,8 @@ def confirm(
 @app.command("list")
 def list_(folder: Folder = DEFAULT_FOLDER) -> None:
     """List the sites that have answered your invitations."""
-    from coordinator.status import last_contact
-    from protocol.signing import fingerprint
+    from ipev_coordinator.status import last_contact
+    from ipev_protocol.trust.signing import fingerprint
 
     lead = open_lead(folder)
     confirmed = lead.confirmed()

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ipev.cli.lead import DEFAULT_FOLDER, Folder, open_lead, print_table
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
-    from coordinator.status import SiteStatus
     from ipev.lead import Lead
-    from protocol.study import Study, StudyDraft
-    from protocol.wire import Verdict
+    from ipev_coordinator.status import SiteStatus
+    from ipev_protocol.study.definition import Study, StudyDraft
+    from ipev_protocol.transport.wire import Verdict
 
 app = typer.Typer(help="Write, post and follow studies.")
 
@@ -45,9 +45,9 @@ def new(
 @app.command()
 def check(file: StudyFile, site: MoreSites = None) -> None:
     """Validate a study file, and show the work that it will ask of each site."""
-    from coordinator.status import kinds_among
+    from ipev.formats.study_file import read_study
     from ipev.lead.drafting import with_sites, workload
-    from protocol.study_file import read_study
+    from ipev_coordinator.status import kinds_among
 
     draft = with_sites(read_study(file), site or [], {})
     work = workload(draft if draft.sites else with_sites(draft, _example_sites(draft), {}))
@@ -79,8 +79,8 @@ def post(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Sign and publish a study, or its next version."""
+    from ipev.formats.study_file import read_study
     from ipev.lead.drafting import with_sites
-    from protocol.study_file import read_study
 
     draft, lead = read_study(file), open_lead(folder)
     versions = lead.versions(draft.name)
@@ -110,7 +110,7 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
 
 
 def _print_status(lead: "Lead", name: str) -> None:
-    from coordinator.status import kinds_among, last_contact, some_of, summarise
+    from ipev_coordinator.status import kinds_among, last_contact, some_of, summarise
 
     study, progress = lead.progress(name)
     statuses = summarise(study, progress)
@@ -198,8 +198,8 @@ def results(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Fetch what has been released so far, verify it, and write the results folder."""
-    from coordinator.results import write_results
-    from coordinator.status import summarise
+    from ipev_coordinator.results import write_results
+    from ipev_coordinator.status import summarise
 
     lead = open_lead(folder)
     if wait:
@@ -213,8 +213,9 @@ def results(
 
 
 def _wait_for_the_end(lead: "Lead", name: str) -> None:
-    from coordinator.status import summarise
-    from site_agent.client import Unreachable
+    from ipev_client.client import Unreachable
+
+    from ipev_coordinator.status import summarise
 
     shown = None
     while True:
@@ -237,7 +238,7 @@ def import_(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Hand in the enrolment and releases of a site that has no connection."""
-    from protocol.bundle import read_bundle
+    from ipev_protocol.transport.bundle import read_bundle
 
     lead = open_lead(folder)
     enrolled, verdicts = lead.deliver(read_bundle(file))
@@ -257,7 +258,7 @@ def export(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Write what one site may read, to carry to it by hand."""
-    from protocol.bundle import write_bundle
+    from ipev_protocol.transport.bundle import write_bundle
 
     documents = open_lead(folder).documents_for(name, site)
     out = out or Path(f"{name}-for-{site}.zip")

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from coordinator.expectations import Unexpected, check_amendment
-from protocol.errors import IpevError
-from protocol.study import Site, Study, StudyDraft
+from ipev_coordinator.store.expectations import Unexpected, check_amendment
+from ipev_protocol.errors import IpevError
+from ipev_protocol.study.definition import RosterEntry, Study, StudyDraft
 
 LIFETIME = timedelta(days=365)
 
@@ -66,7 +66,7 @@ def without_site(study: Study, site: str) -> Study:
     return _study(dict(study) | changes)
 
 
-def _with_key(name: str, site: Site, confirmed: Mapping[str, str]) -> Site:
+def _with_key(name: str, site: RosterEntry, confirmed: Mapping[str, str]) -> RosterEntry:
     if name not in confirmed:
         raise IpevError(
             f"sites: {name} is not confirmed. Invite it with `ipev site invite {name}`, then run "
@@ -77,7 +77,7 @@ def _with_key(name: str, site: Site, confirmed: Mapping[str, str]) -> Site:
             f"sites.{name}.key is not the key that you confirmed, and a site's key cannot change "
             "within a study. Remove the line, or invite the site under a new name."
         )
-    return Site(roles=site.roles, key=confirmed[name])
+    return RosterEntry(roles=site.roles, key=confirmed[name])
 
 
 def _study(fields: dict[str, Any]) -> Study:

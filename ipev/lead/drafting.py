@@ -7,13 +7,13 @@ from pathlib import Path
 from string import Template
 
 from ipev.lead.amending import LIFETIME, next_version
-from protocol.document import digest_of
-from protocol.errors import IpevError
-from protocol.joining import checked_name
-from protocol.plan import plan_network
-from protocol.progress import Progress
-from protocol.releases import StepKind
-from protocol.study import Site, StudyDraft
+from ipev_protocol.document import digest_of
+from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.plan import plan_network
+from ipev_protocol.planning.progress import Progress
+from ipev_protocol.releases.release import StepKind
+from ipev_protocol.study.definition import RosterEntry, StudyDraft
+from ipev_protocol.trust.joining import checked_name
 
 
 def start_study(name: str, folder: Path) -> Path:
@@ -29,9 +29,11 @@ def start_study(name: str, folder: Path) -> Path:
     return folder / "study.yaml"
 
 
-def with_sites(draft: StudyDraft, names: list[str], roster: dict[str, Site]) -> StudyDraft:
+def with_sites(draft: StudyDraft, names: list[str], roster: dict[str, RosterEntry]) -> StudyDraft:
     """A file with no roster of its own takes the one given, and these names."""
-    added = {checked_name(name): Site() for name in names if name not in (draft.sites or roster)}
+    added = {
+        checked_name(name): RosterEntry() for name in names if name not in (draft.sites or roster)
+    }
     if draft.sites and added:
         # The next post from the file alone would drop them again.
         raise IpevError(

@@ -1,11 +1,12 @@
 """Follows one study at the coordinator, and believes only what its signatures prove."""
 
+from ipev_client.client import Client, Refused
+
 from ipev.lead.records import Records
-from protocol.errors import Untrusted
-from protocol.progress import Progress, Receipt, open_release, open_retry, open_study
-from protocol.signing import Envelope
-from protocol.study import Study, study_id
-from site_agent.client import Client, Refused
+from ipev_protocol.errors import Untrusted
+from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.study.definition import Study, study_id
+from ipev_protocol.trust.signing import Envelope
 
 
 class FollowedStudy:

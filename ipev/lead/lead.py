@@ -7,22 +7,37 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, Self
 
+from ipev_client.client import Client
+from ipev_protocol.trust.keys import create_key, load_key
 from pydantic import ValidationError
 
 from ipev.lead import amending
 from ipev.lead.following import FollowedStudy
 from ipev.lead.records import Records
-from protocol import joining, wire
-from protocol.document import Document, Name
-from protocol.errors import IpevError
-from protocol.plan import plan_network
-from protocol.private_files import write_private
-from protocol.progress import Progress
-from protocol.releases import FailedAttempt, Release, Retry
-from protocol.signing import Envelope, Signable, fingerprint, open_envelope, public_key, sign
-from protocol.study import ALL_SITES, IMPORTED, OTHER_SITES, Study, StudyDraft, study_id
-from site_agent.client import Client
-from site_agent.keys import create_key, load_key
+from ipev_protocol.document import Document, Name
+from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.plan import plan_network
+from ipev_protocol.planning.progress import Progress
+from ipev_protocol.releases.release import FailedAttempt, Release, Retry
+from ipev_protocol.study.definition import (
+    ALL_SITES,
+    IMPORTED,
+    OTHER_SITES,
+    Study,
+    StudyDraft,
+    study_id,
+)
+from ipev_protocol.transport import wire
+from ipev_protocol.trust import joining
+from ipev_protocol.trust.private_files import write_private
+from ipev_protocol.trust.signing import (
+    Envelope,
+    Signable,
+    fingerprint,
+    open_envelope,
+    public_key,
+    sign,
+)
 
 SETTINGS_FILE = "lead.json"
 KEY_FILE = "lead.key"

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from protocol.errors import Code, IpevError
-from protocol.progress import Receipt
-from protocol.signing import Envelope
+from ipev_protocol.errors import Code, IpevError
+from ipev_protocol.planning.progress import Receipt
+from ipev_protocol.trust.signing import Envelope
 
 _FORMAT = 1
 _SCHEMA = f"""

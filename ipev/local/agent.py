@@ -11,9 +11,9 @@ from filelock import FileLock
 from numba.core.event import Event, Listener, register
 
 from ipev.local.pacing import SHORTEST_SECONDS, pause
-from site_agent.logs import start_log
-from site_agent.loop import Agent
-from site_agent.site import open_site
+from ipev_agent.logs import start_log
+from ipev_agent.loop import Agent
+from ipev_agent.store.site import open_site
 
 
 def _end_with_parent() -> None:
@@ -49,7 +49,7 @@ def main(folder: Path) -> None:
                 else:
                     pause(quiet_since)
         except Exception as error:
-            logging.getLogger("site_agent").exception("The agent stopped: %s", error)
+            logging.getLogger("ipev_agent").exception("The agent stopped: %s", error)
             sys.exit(1)
 
 

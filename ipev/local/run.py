@@ -11,18 +11,18 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from coordinator.results import Results, write_results
-from coordinator.results.folder import earlier_files
-from coordinator.server import on_loopback
-from coordinator.setup import invite_lead
+from ipev.formats.study_file import read_study
 from ipev.lead.lead import SETTINGS_FILE, Lead
 from ipev.local.pacing import pause
 from ipev.local.sites import LocalSite
-from protocol.errors import IpevError
-from protocol.plan import Step, plan_network
-from protocol.study import Site, Study, StudyDraft
-from protocol.study_file import read_study
-from site_agent.cdm.source import CdmSource
+from ipev_agent.cdm.source import CdmSource
+from ipev_coordinator.operator.server import on_loopback
+from ipev_coordinator.operator.setup import invite_lead
+from ipev_coordinator.results import Results, write_results
+from ipev_coordinator.results.folder import earlier_files
+from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.plan import Step, plan_network
+from ipev_protocol.study.definition import RosterEntry, Study, StudyDraft
 
 log = logging.getLogger(__name__)
 
@@ -82,9 +82,9 @@ def _with_roster(path: Path, sites: Mapping[str, object]) -> StudyDraft:
             f"{path} lists the sites {', '.join(draft.sites)}, but CDMs were given for "
             f"{', '.join(sites)}. Give one for each, or remove `sites:` from the study."
         )
-    roles = {name: Site(roles=site.roles) for name, site in draft.sites.items()}
+    roles = {name: RosterEntry(roles=site.roles) for name, site in draft.sites.items()}
     try:
-        roster = roles or dict.fromkeys(sites, Site())
+        roster = roles or dict.fromkeys(sites, RosterEntry())
         return StudyDraft.model_validate(dict(draft) | {"sites": roster})
     except ValidationError as error:
         first = error.errors()[0]

@@ -7,16 +7,17 @@ import sys
 from pathlib import Path
 
 from ipev.lead import Lead
-from protocol.errors import Code, IpevError
-from protocol.joining import Invitation
-from protocol.plan import plan
-from protocol.releases import Failure
-from protocol.study import Study
-from site_agent import post, steward
-from site_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
-from site_agent.loop import MOST_STARTS
-from site_agent.settings import AgentFolder, Policy
-from site_agent.site import Site, open_site
+from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
+from ipev_agent.loop import MOST_STARTS
+from ipev_agent.steward import actions
+from ipev_agent.store.settings import AgentFolder, Policy
+from ipev_agent.store.site import Site, open_site
+from ipev_agent.transport import exchange
+from ipev_protocol.errors import Code, IpevError
+from ipev_protocol.planning.plan import plan
+from ipev_protocol.releases.release import Failure
+from ipev_protocol.study.definition import Study
+from ipev_protocol.trust.joining import Invitation
 
 # Whoever runs a local network holds all of its data, and chose the study.
 _NO_CAPS = {name: 10**9 for name in Policy.model_fields if name.startswith("max_")}
@@ -38,7 +39,7 @@ class LocalSite:
         folder = self._folder
         if not folder.settings_file.exists() or not folder.read_settings().memberships:
             invitation = Invitation.from_code(lead.invite(self.name))
-            mark = steward.join(folder.path, invitation, self._source, policy=_NO_CAPS)
+            mark = actions.join(folder.path, invitation, self._source, policy=_NO_CAPS)
             lead.confirm(self.name, mark)
             return
         settings = folder.read_settings()
@@ -53,8 +54,8 @@ class LocalSite:
     def approve(self, study: Study) -> None:
         with open_site(self._folder.path) as site:
             (membership,) = site.settings.memberships
-            post.fetch(site, membership, post.client_for(site, membership))
-            steward.approve_study(site, steward.find_study(site, study.id), study.version)
+            exchange.fetch(site, membership, exchange.client_for(site, membership))
+            actions.approve_study(site, actions.find_study(site, study.id), study.version)
 
     def start(self) -> None:
         # Agents share the cores, so numerical libraries must not each claim them all.
@@ -63,7 +64,7 @@ class LocalSite:
             environment[PASSWORD_VARIABLE] = self._source.password.get_secret_value()
         with self._folder.log_file.open("ab") as log:
             self._process = subprocess.Popen(
-                # -P: a folder of the user's named `protocol` must not shadow ours.
+                # -P: no file in the user's folder may stand in for a library.
                 [sys.executable, "-P", "-m", "ipev.local.agent", str(self._folder.path)],
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -106,13 +107,13 @@ class LocalSite:
 
     def _report_crash(self, site: Site, study: Study) -> None:
         (membership,) = site.settings.memberships
-        client = post.client_for(site, membership)
-        post.fetch(site, membership, client)
-        stored = steward.find_study(site, study.id)
+        client = exchange.client_for(site, membership)
+        exchange.fetch(site, membership, client)
+        stored = actions.find_study(site, study.id)
         steps = plan(study, self.name, site.inbox.progress(study))
         ready = [step for step in steps if step.state == "ready"]
         with site.database:
             # A failure to describe stands for all of that outcome's later steps.
             for step in [step for step in ready if step.kind == "describe"] or ready:
                 site.outbox.submit(stored, step, Failure(code=Code.AGENT_CRASHED))
-        post.send(site, membership, client)
+        exchange.send(site, membership, client)

@@ -18,7 +18,7 @@ from ipev.simulation.records import Practice
 from ipev.simulation.vocabulary import load_vocabulary
 from ipev.simulation.vocabulary_tables import VERSION, vocabulary_tables
 from ipev.studies import study_folder
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 FEWEST_PEOPLE = 100
 MOST_PEOPLE = 20_000_000

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit, ndtri
 
-from ipev.simulation.recipe import Outcome, Recipe, Site, Span
+from ipev.simulation.recipe import Outcome, Recipe, SiteRecipe, Span
 from ipev.simulation.vocabulary import THEMES, Vocabulary
 
 _CALIBRATION_PEOPLE = 20_000
@@ -58,7 +58,7 @@ class Health:
 
     def __init__(self, recipe: Recipe, site: str, vocabulary: Vocabulary, rng: Generator) -> None:
         self.recipe = recipe
-        self.site: Site = recipe.sites[site]
+        self.site: SiteRecipe = recipe.sites[site]
         self.vocabulary = vocabulary
         traits = vocabulary.traits
         self.trait_positions = vocabulary.positions(trait.id for trait in traits)

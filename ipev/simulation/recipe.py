@@ -10,7 +10,7 @@ from typing import Literal
 import yaml
 from pydantic import Field
 
-from protocol.document import Document, Name
+from ipev_protocol.document import Document, Name
 
 Span = tuple[int, int]
 # Log odds ratios, keyed by a concept id, a theme, "age" (for ten years) or "female".
@@ -60,7 +60,7 @@ class Age(Document):
     span: Span
 
 
-class Site(Document):
+class SiteRecipe(Document):
     source: Literal["claims", "records"]
     people: int
     demo_people: int
@@ -85,7 +85,7 @@ class Recipe(Document):
     entry: tuple[Event, ...]
     misfits: dict[str, Misfit]
     outcomes: dict[Name, Outcome]
-    sites: dict[Name, Site]
+    sites: dict[Name, SiteRecipe]
 
     @property
     def paper_people(self) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocol.released_values import FIRST_LOCAL_CONCEPT
+from ipev_protocol.releases.values import FIRST_LOCAL_CONCEPT
 
 
 class Theme(NamedTuple):

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ipev.simulation.cdm_folder import Columns
 from ipev.simulation.vocabulary import KINDS, Concept, Vocabulary
-from protocol.released_values import FIRST_LOCAL_CONCEPT
+from ipev_protocol.releases.values import FIRST_LOCAL_CONCEPT
 
 # Reports say that their data are simulated when the version starts with this word.
 VERSION = "SIMULATED v1"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from protocol.errors import IpevError
+from ipev_protocol.errors import IpevError
 
 _FOLDER = Path(__file__).parent
 

@@ -2,17 +2,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from protocol.bundle import read_bundle, write_bundle
-from protocol.joining import Invitation, new_token
-from protocol.plan import plan
-from protocol.progress import open_release
-from protocol.releases import Release
-from protocol.signing import public_key, sign
-from site_agent import post, steward
-from site_agent.cdm.source import CdmSource
-from site_agent.loop import Agent
-from site_agent.site import open_site
-from site_agent.steps import snapshot
+from ipev_agent.cdm.source import CdmSource
+from ipev_agent.loop import Agent
+from ipev_agent.steps import snapshot
+from ipev_agent.steward import actions
+from ipev_agent.store.site import open_site
+from ipev_agent.transport import exchange
+from ipev_protocol.planning.plan import plan
+from ipev_protocol.planning.progress import open_release
+from ipev_protocol.releases.release import Release
+from ipev_protocol.transport.bundle import read_bundle, write_bundle
+from ipev_protocol.trust.joining import Invitation, new_token
+from ipev_protocol.trust.signing import public_key, sign
 from tests.agent.tiny_cdm import ANALYSES, write_cdm
 from tests.protocol.builders import key_of, roster, study
 
@@ -34,7 +35,7 @@ class CarriedSite:
     def carry_in(self, *envelopes):
         """Return the names of the checks that failed."""
         write_bundle(self.folder / "in.zip", envelopes)
-        _, refusals = post.import_file(self.site, self.folder / "in.zip")
+        _, refusals = exchange.import_file(self.site, self.folder / "in.zip")
         return [refusal.check for refusal in refusals]
 
     def post(self, **changes):
@@ -44,12 +45,12 @@ class CarriedSite:
 
     def approved(self, **changes):
         posted = self.post(**changes)
-        steward.approve_study(self.site, self.stored, posted.version)
+        actions.approve_study(self.site, self.stored, posted.version)
         return posted
 
     @property
     def stored(self):
-        return steward.find_study(self.site, "trial")
+        return actions.find_study(self.site, "trial")
 
     def steps(self, site="a"):
         posted = self.stored.study
@@ -71,7 +72,7 @@ class CarriedSite:
 
     def carry_out(self):
         file = self.folder / "out.zip"
-        return read_bundle(file) if post.export_file(self.site, file) else []
+        return read_bundle(file) if exchange.export_file(self.site, file) else []
 
     def released(self):
         releases = [each for each in self.carry_out() if each.type == "release"]
@@ -94,7 +95,7 @@ def invitation(address="https://127.0.0.1:9"):
 def carried(tmp_path, monkeypatch):
     cdm = write_cdm(tmp_path / "cdm")
     source = CdmSource(location=str(cdm), threads=1)
-    steward.join(tmp_path / "agent", invitation(), source, policy={}, offline=True)
+    actions.join(tmp_path / "agent", invitation(), source, policy={}, offline=True)
     with open_site(tmp_path / "agent") as site:
         carried = CarriedSite(site, tmp_path, cdm)
         open_cdm = snapshot.open_cdm

@@ -3,10 +3,10 @@ from datetime import date
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from protocol.document import digest_of
-from protocol.progress import Receipt
-from protocol.signing import public_key
-from protocol.study import Study
+from ipev_protocol.document import digest_of
+from ipev_protocol.planning.progress import Receipt
+from ipev_protocol.study.definition import Study
+from ipev_protocol.trust.signing import public_key
 
 
 def key_of(name):

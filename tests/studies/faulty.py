@@ -28,16 +28,16 @@ def die_after(owner, name, when=lambda *_, **__: True):
 def inject(fault):
     kind, _, detail = fault.partition(":")
     if kind == "step":
-        bench = "site_agent.steps.workbench:Workbench"
-        die_after(bench, "take", lambda _, step, upcoming: step.kind == detail)
+        runner = "ipev_agent.steps.runner:StepRunner"
+        die_after(runner, "take", lambda _, step, upcoming: step.kind == detail)
     elif kind == "extraction":
-        die_after("site_agent.steps.snapshot", "extract_features")
+        die_after("ipev_agent.steps.snapshot", "extract_features")
     elif kind == "ledger":
-        die_after("site_agent.ledger:Ledger", "record")
+        die_after("ipev_agent.store.ledger:Ledger", "record")
     elif kind == "sent":
-        die_after("site_agent.client:Client", "upload")
+        die_after("ipev_client.client:Client", "upload")
     elif kind == "upload":
-        die_after("coordinator.store.intake:_Delivery", "_store")
+        die_after("ipev_coordinator.store.intake:_Delivery", "_store")
     else:
         assert kind == "clock"
         time_machine.travel(datetime.now(UTC) + timedelta(minutes=int(detail))).start()

@@ -17,17 +17,17 @@ from pathlib import Path
 import pytest
 
 import ipev
-from coordinator.results import write_results
-from coordinator.server import free_port
-from coordinator.setup import init_coordinator, invite_lead
+from ipev.formats.study_file import read_study
 from ipev.lead import Lead
-from protocol.errors import Code, IpevError
-from protocol.joining import Invitation
-from protocol.plan import plan_network
-from protocol.study_file import read_study
-from site_agent import steward
-from site_agent.cdm.source import CdmSource
-from site_agent.site import open_site
+from ipev_agent.cdm.source import CdmSource
+from ipev_agent.steward import actions
+from ipev_agent.store.site import open_site
+from ipev_coordinator.operator.server import free_port
+from ipev_coordinator.operator.setup import init_coordinator, invite_lead
+from ipev_coordinator.results import write_results
+from ipev_protocol.errors import Code, IpevError
+from ipev_protocol.planning.plan import plan_network
+from ipev_protocol.trust.joining import Invitation
 from tests.agent.tiny_cdm import write_cdm
 from tests.studies.tiny_study import EVERY_KIND_OF_STEP, tiny_network
 
@@ -60,7 +60,7 @@ class Network:
         for name, cdm in self.cdms.items():
             invitation = Invitation.from_code(self.lead.invite(name))
             source = CdmSource(location=str(cdm), threads=1)
-            mark = steward.join(folder / f"agent-{name}", invitation, source, policy={})
+            mark = actions.join(folder / f"agent-{name}", invitation, source, policy={})
             self.lead.confirm(name, mark)
         self.lead.post(read_study(self.study))
         for name in self.cdms:

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import ipev
-from protocol.designs import NAMED_DESIGNS
-from protocol.study_file import read_study
-from site_agent.cdm.cohorts import build_cohort
-from site_agent.cdm.connection import open_cdm
-from site_agent.cdm.population import study_population, target_entries
-from site_agent.cdm.source import CdmSource
-from tests.cdm_engines.postgres import postgres_cdm
+from ipev.formats.study_file import read_study
+from ipev_agent.cdm.cohorts import build_cohort
+from ipev_agent.cdm.connection import open_cdm
+from ipev_agent.cdm.population import study_population, target_entries
+from ipev_agent.cdm.source import CdmSource
+from ipev_protocol.study.designs import NAMED_DESIGNS
+from tests.agent.cdm.postgres import postgres_cdm
 
 SITES = ["site-0", "site-1", "site-2"]
 

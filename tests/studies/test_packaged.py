@@ -6,9 +6,9 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 import ipev
+from ipev.formats.study_file import read_study
 from ipev.simulation import simulate
-from protocol.study_file import read_study
-from tests.simulation.extracted import samples
+from tests.ipev.simulation.extracted import samples
 from tests.studies.test_gibleed import raw
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""The API, and how callers and browsers prove who they are."""

@@ -1,0 +1,1 @@
+"""Setting a coordinator up, serving it and checking on it."""

@@ -1,0 +1,327 @@
+"""Grids of calibration, ROC, precision-recall and decision curves, with a column for each site."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from ipev_coordinator.results.figures.canvas import (
+    BLUE,
+    COLOURS,
+    FAINT,
+    GREY,
+    INK,
+    MINUS,
+    SMALL,
+    VERMILION,
+    Canvas,
+    widest,
+)
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.curves import (
+    FEWEST_BINS_FOR_A_CURVE,
+    age_sex_calibration,
+    risk_curves,
+)
+from ipev_coordinator.results.tables.labels import (
+    model_label,
+    number,
+    origin_label,
+    recipe_label,
+    three_figures,
+)
+from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.views import BASELINE, View, of_recipe, ranking
+from ipev_protocol.study.definition import IMPORTED, TARGET
+
+MOST_COLUMNS = 6
+MOST_MODELS = 3
+MOST_GROUPS = 5
+SIDE, GAP = 1.2, 0.2
+CORNERS = ((0, 1), (1, 0), (1, 1), (0, 0))
+LABEL_LINE = 0.09
+FROM_BINS = "Drawn from banded counts in up to 20 bins of risk; fewer than five show as points."
+RELEASED = "Printed values are the sites' own, not areas under these lines."
+
+
+class _Grid:
+    """Panels that share both scales. Only the outer ones carry numbers."""
+
+    def __init__(self, results: Results, view: View, rows: Sequence[str] = ("",)) -> None:
+        self.results, self.view, self.rows = results, view, rows
+        self.sites, selection = _columns(results, view)
+        self.caption = view.describe(results.study) + selection
+        self.panels: dict[tuple[int, str], Axes] = {}
+        self.labels: dict[Axes, list[tuple[str, str]]] = defaultdict(list)
+        self.has_internal = False
+
+    def start(self, title: str, axes: tuple[str, str], notes: list[str], model: bool) -> Canvas:
+        caption = self.caption
+        if model:
+            caption = f"Model: {model_label(self.view.key())} · {caption}"
+        left, top = 0.6, 0.2
+        right = left + len(self.sites) * (SIDE + GAP) - GAP
+        self.bottom = top + len(self.rows) * (SIDE + GAP) - GAP
+        canvas = Canvas(right + 0.25, self.bottom + 0.65, title, caption, notes)
+        for column, site in enumerate(self.sites):
+            x = left + column * (SIDE + GAP)
+            size = min(8, 8 * (SIDE + 0.1) / widest([site], bold=True))
+            canvas.write(x + SIDE / 2, 0.08, site, ha="center", weight="bold", size=size)
+            for row in range(len(self.rows)):
+                panel = self.panels[row, site] = canvas.panel(
+                    x, top + row * (SIDE + GAP), SIDE, SIDE
+                )
+                if column:
+                    panel.yaxis.set_visible(False)
+                if row < len(self.rows) - 1:
+                    panel.xaxis.set_visible(False)
+        upright = {"ha": "center", "va": "center"}
+        for row, label in enumerate(self.rows):
+            size = min(8, 8 * SIDE / max(widest([label], bold=True), SIDE))
+            y = top + row * (SIDE + GAP) + SIDE / 2
+            canvas.write(right + 0.14, y, label, rotation=270, weight="bold", size=size, **upright)
+        canvas.write((left + right) / 2, self.bottom + 0.3, axes[0], ha="center")
+        canvas.write(0.05, (top + self.bottom) / 2, axes[1], rotation=90, **upright)
+        self.canvas = canvas
+        return canvas
+
+    def cells(self, row: int, view: View, table: str = "risk_table") -> list[tuple[Axes, Any]]:
+        """The panels of a row that have something to draw. The others say why not."""
+        found, drawn = self.results.model_cells(view), []
+        for site in self.sites:
+            panel, cell = self.panels[row, site], found.get(site)
+            if cell is not None and cell.internal:
+                panel.set_facecolor("#f1f1f1")
+                self.has_internal = True
+            if cell is not None and isinstance(getattr(cell, table), np.ndarray):
+                drawn.append((panel, cell))
+            elif not panel.lines and not panel.texts:
+                status = STATUSES["not_planned" if cell is None else cell.status]
+                text = "no table" if status.look == "ok" else status.short
+                panel.text(0.5, 0.5, text, ha="center", color=GREY, transform=panel.transAxes)
+        return drawn
+
+    def finish(self, x: tuple[float, float], y: tuple[float, float], key: list[Line2D]) -> Canvas:
+        for panel in self.panels.values():
+            panel.set(xlim=x, ylim=y)
+        covered = {panel: _covered(panel, labels) for panel, labels in self.labels.items()}
+        # Words go where the curves leave room, and if they can, to one corner in every panel.
+        corners = sorted(CORNERS, key=lambda corner: sum(each[corner] for each in covered.values()))
+        for panel, labels in self.labels.items():
+            _label(panel, labels, min(corners, key=covered[panel].__getitem__))
+        if self.has_internal:
+            shade: dict[str, Any] = {
+                "marker": "s",
+                "ms": 7,
+                "mfc": "#f1f1f1",
+                "mec": GREY,
+                "mew": 0.5,
+                "ls": "",
+            }
+            key = [*key, Line2D([], [], label="Internal validation", **shade)]
+        self.canvas.key(self.bottom + 0.47, key)
+        return self.canvas
+
+
+def _columns(results: Results, view: View) -> tuple[list[str], str]:
+    """Every site, or in a large network the model's own and a spread from worst to best."""
+    sites = list(results.study.sites)
+    if len(sites) <= MOST_COLUMNS:
+        return sites, ""
+    cells = results.model_cells(replace(view, recalibrated=False, group=TARGET)).values()
+    own = [cell.validated_at for cell in cells if cell.internal]
+    ranked = sorted((c.auroc, c.validated_at) for c in cells if c.auroc > 0 and not c.internal)
+    places = np.linspace(0, len(ranked) - 1, min(MOST_COLUMNS - len(own), len(ranked)))
+    chosen = own + [ranked[round(place)][1] for place in places]
+    order = "the model's own, then " * len(own) + "from lowest to highest external AUROC"
+    return chosen, f" · {len(chosen)} of {len(sites)} sites: {order}"
+
+
+def _line(panel: Axes, x: Any, y: Any, bins: int, **style: Any) -> None:
+    if bins < FEWEST_BINS_FOR_A_CURVE:
+        style |= {"linestyle": "", "marker": "^" if "linestyle" in style else "o"}
+    panel.plot(np.asarray(x), np.asarray(y), **style)
+
+
+def _covered(panel: Axes, labels: list[tuple[str, str]]) -> dict[tuple[int, int], int]:
+    """How much of the curves these labels would hide, in each corner."""
+    curves = [np.asarray(each.get_xydata()) for each in panel.lines if each.get_color() != FAINT]
+    between = [np.linspace(each[:-1], each[1:], 6).reshape(-1, 2) for each in curves]
+    points = panel.transLimits.transform(np.vstack(curves + between))
+    size = 0.06 + 0.045 * max(len(text) for text, _ in labels), 0.06 + LABEL_LINE * len(labels)
+    return {corner: int((abs(points - corner) < size).all(axis=1).sum()) for corner in CORNERS}
+
+
+def _label(panel: Axes, labels: list[tuple[str, str]], corner: tuple[int, int]) -> None:
+    x, side = (0.97, "right") if corner[0] else (0.04, "left")
+    first = 0.91 if corner[1] else LABEL_LINE * len(labels) - 0.05
+    for line, (text, colour) in enumerate(labels):
+        y, text = first - LABEL_LINE * line, text.replace("−", MINUS)
+        panel.text(x, y, text, color=colour, size=SMALL - 0.5, ha=side, transform=panel.transAxes)
+
+
+def calibration(results: Results, view: View) -> Canvas:
+    """The chosen model and the next best of its kind."""
+    ranked = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)["developed_at"]
+    origins = list(dict.fromkeys([view.developed_at, *ranked]))[:MOST_MODELS]
+    rows = {f"Model: {origin_label(each)}": replace(view, developed_at=each) for each in origins}
+    title = f"Calibration {_when(view)}: {recipe_label(*view.recipe)}"
+    return _calibration(_Grid(results, view, list(rows)), title, rows, [view.group])
+
+
+def recalibrated(results: Results, view: View) -> Canvas:
+    return calibration(results, replace(view, recalibrated=True))
+
+
+def calibration_by_group(results: Results, view: View) -> Canvas:
+    """The best learners of the chosen model's site and feature set, in each subgroup."""
+    view = replace(view, group=TARGET, recalibrated=results.study.recalibration)
+    ranked = ranking(results.cells, results.pooled, view)
+    alike = (ranked["developed_at"] == view.developed_at) & (
+        ranked["feature_set"] == view.feature_set
+    )
+    learners = list(dict.fromkeys([view.model, *ranked.loc[alike, "model"]]))[:MOST_MODELS]
+    rows = {
+        recipe_label(each, view.feature_set).split(",")[0]: replace(view, model=each)
+        for each in learners
+    }
+    title = f"Calibration in subgroups {_when(view)}: models of {origin_label(view.developed_at)}"
+    groups = [TARGET, *results.study.subgroups][:MOST_GROUPS]
+    grid = _Grid(results, view, list(rows))
+    grid.caption = grid.caption.replace(f" · group: {TARGET}", "")
+    if view.recalibrated and len(grid.sites) > 1:
+        grid.sites = [site for site in grid.sites if site != view.developed_at]
+    return _calibration(grid, title, rows, groups)
+
+
+def _when(view: View) -> str:
+    return "after recalibration" if view.recalibrated else "as developed"
+
+
+def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[str]) -> Canvas:
+    notes = [FROM_BINS]
+    if len(groups) > 1:
+        notes.append("A group is missing from a panel where the site released no table for it.")
+    if grid.view.recalibrated:
+        notes.append(
+            "Recalibration is cross-fitted at each validating site, never at a model's own."
+        )
+    grid.start(title, ("Predicted risk", "Observed risk"), notes, model=False)
+    highest = 0.001
+    for row, view in enumerate(rows.values()):
+        for group, colour in zip(groups, COLOURS, strict=False):
+            for panel, cell in grid.cells(row, replace(view, group=group)):
+                points = risk_curves(cell.risk_table, cell.observed_risk)
+                x, y = points["predicted"], points["observed"]
+                highest = max(highest, x.max(), y.max())
+                if not panel.lines:
+                    panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
+                _line(panel, x, y, len(points), color=colour, marker="o", ms=2, linewidth=0.8)
+                grid.labels[panel].append((f"Brier {three_figures(cell.brier)}", colour))
+                if len(groups) == 1:
+                    slope = number(cell.calibration_slope, 2)
+                    grid.labels[panel].append((f"Slope {slope}", colour))
+    key = [
+        Line2D([], [], color=c, marker="o", label=g) for g, c in zip(groups, COLOURS, strict=False)
+    ]
+    key = [*key[: len(groups) * (len(groups) > 1)], Line2D([], [], color=FAINT, label="Ideal")]
+    limits = (0, min(highest * 1.08, 1.02))
+    return grid.finish(limits, limits, key)
+
+
+def age_and_sex(results: Results, view: View) -> Canvas:
+    grid = _Grid(results, view)
+    note = (
+        "Age groups are merged until each has enough people; the outer ones are open-ended. A "
+        "level line across a panel is one group of all ages, and is dotted for the observed risk."
+    )
+    grid.start("Calibration by age and sex", ("Age in years", "Risk"), [note], model=True)
+    colours, tables = {"Female": VERMILION, "Male": BLUE}, []
+    for panel, cell in grid.cells(0, view, "age_sex_table"):
+        tables.append(age_sex_calibration(cell.age_sex_table))
+        for sex, bins in tables[-1].sort_values("age").groupby("sex"):
+            age, colour = bins["age"].to_numpy(), colours[sex]
+            if np.isnan(age).all():
+                panel.axhline(bins["predicted"].item(), color=colour)
+                panel.axhline(bins["observed"].item(), color=colour, linestyle=":")
+            panel.plot(age, bins["predicted"].to_numpy(), color=colour, marker="_", ms=4)
+            panel.plot(age, bins["observed"].to_numpy(), "o", color=colour, mfc="white", mew=0.8)
+    every = pd.concat(tables or [pd.DataFrame({"age": [50], "observed": 1, "predicted": 1})])
+    key = [Line2D([], [], color=colour, label=sex) for sex, colour in colours.items()]
+    key.append(Line2D([], [], color=INK, label="Predicted"))
+    key.append(Line2D([], [], color=INK, marker="o", mfc="white", ls="", label="Observed"))
+    highest = every[["observed", "predicted"]].to_numpy().max()
+    ages = every["age"].dropna().tolist() or [5, 95]
+    return grid.finish((min(ages) - 5, max(ages) + 5), (0, highest * 1.1), key)
+
+
+def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]], list[Line2D]]:
+    """Each cell of the chosen model and of its site's baseline, with its style; and their key."""
+    view = grid.view
+    series: list[tuple[View, dict[str, Any]]] = [(view, {"color": BLUE})]
+    if view.recipe != BASELINE and view.feature_set != IMPORTED:
+        baseline = replace(view, model=BASELINE[0], feature_set=BASELINE[1])
+        series.append((baseline, {"color": VERMILION, "linestyle": "--"}))
+    cells = [(*pair, style) for each, style in series for pair in grid.cells(0, each)]
+    dotted = any(len(cell.risk_table) < FEWEST_BINS_FOR_A_CURVE for _, cell, _ in cells)
+    key = [
+        Line2D([], [], label=recipe_label(*each.recipe), marker=marker * dotted, **style)
+        for (each, style), marker in zip(series, "o^", strict=False)
+    ]
+    return cells, key
+
+
+def roc(results: Results, view: View) -> Canvas:
+    grid = _Grid(results, replace(view, recalibrated=False))
+    grid.start("ROC curves", ("1 − specificity", "Sensitivity"), [FROM_BINS, RELEASED], model=True)
+    cells, key = _with_baseline(grid)
+    for panel, cell, style in cells:
+        points = risk_curves(cell.risk_table, cell.observed_risk)
+        x, y = [0, *points["false_positive_rate"]], [0, *points["sensitivity"]]
+        if not panel.lines:
+            panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
+        _line(panel, x, y, len(points), **style)
+        grid.labels[panel].append((f"AUROC {cell.auroc:.3f}", style["color"]))
+    return grid.finish((-0.02, 1.02), (-0.02, 1.02), key)
+
+
+def precision_recall(results: Results, view: View) -> Canvas:
+    grid = _Grid(results, replace(view, recalibrated=False))
+    axes = ("Recall (sensitivity)", "Precision (PPV)")
+    grid.start("Precision-recall curves", axes, [FROM_BINS, RELEASED], model=True)
+    (cells, key), highest = _with_baseline(grid), 0.001
+    for panel, cell, style in cells:
+        points = risk_curves(cell.risk_table, cell.observed_risk)
+        highest = max(highest, points["precision"].max())
+        if not panel.lines:
+            panel.axhline(cell.observed_risk, color=FAINT, linewidth=0.8, zorder=0)
+        _line(panel, points["sensitivity"], points["precision"], len(points), **style)
+        grid.labels[panel].append((f"AUPRC {cell.auprc:.3f}", style["color"]))
+    key.append(Line2D([], [], color=FAINT, label="Incidence"))
+    return grid.finish((0, 1.02), (0, highest * 1.3), key)
+
+
+def decision(results: Results, view: View) -> Canvas:
+    grid = _Grid(results, view)
+    grid.start("Decision curves", ("Risk threshold", "Net benefit"), [FROM_BINS], model=True)
+    (cells, key), highest, furthest = _with_baseline(grid), 0.001, 0.001
+    for panel, cell, style in cells:
+        points = risk_curves(cell.risk_table, cell.observed_risk)
+        incidence = cell.observed_risk
+        highest = max(highest, incidence)
+        furthest = max(furthest, points["threshold"].max(), min(incidence * 1.5, 1))
+        if not panel.lines:
+            # Treating everyone needs no model, so it is known at every threshold.
+            thresholds = np.linspace(0, min(incidence * 2, 0.99), 30)
+            everyone = incidence - (1 - incidence) * thresholds / (1 - thresholds)
+            panel.plot(thresholds, everyone, color=GREY, linewidth=0.8, linestyle=":")
+            panel.axhline(0, color=INK, linewidth=0.7)
+        _line(panel, points["threshold"], points["net_benefit"], len(points), **style)
+    key.append(Line2D([], [], color=GREY, linestyle=":", label="Treat all"))
+    key.append(Line2D([], [], color=INK, linewidth=0.7, label="Treat none"))
+    return grid.finish((0, furthest * 1.05), (-0.2 * highest, highest * 1.08), key)

@@ -1,0 +1,206 @@
+"""Forest plots of AUROC and calibration slope, with their random-effects summaries."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.lines import Line2D
+
+from ipev_coordinator.results.figures.canvas import (
+    BLUE,
+    FAINT,
+    GREY,
+    INK,
+    ORANGE,
+    SMALL,
+    Canvas,
+    widest,
+)
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.cells import MODEL
+from ipev_coordinator.results.tables.labels import (
+    counted,
+    interval,
+    model_label,
+    origin_label,
+    recipe_label,
+)
+from ipev_coordinator.results.tables.pooling import Z_95
+from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.views import View, of_recipe, origins, pooled_in_view, ranking
+from ipev_protocol.planning.plan import ModelKey
+
+MOST_LINES = 45
+ROW = 0.165
+PANEL, TEXT = 1.65, 1.5
+# Each column's title, decimals, line of reference, and the range beyond which intervals are cut.
+COLUMNS = {
+    "auroc": ("AUROC (95% CI)", 3, 0.5, (0.3, 1.0)),
+    "calibration_slope": ("Calibration slope (95% CI)", 2, 1.0, (-0.5, 3.0)),
+}
+METHOD = (
+    "External results are pooled by random effects (REML, Hartung-Knapp; AUROC on the logit "
+    "scale). A prediction interval needs three of them. Very wide intervals are cut at the edge."
+)
+
+
+class Estimate(NamedTuple):
+    value: float = math.nan
+    lower: float = math.nan
+    upper: float = math.nan
+
+
+class ForestRow(NamedTuple):
+    label: str
+    kind: str
+    estimates: tuple[Estimate, ...] = ()
+    predictions: tuple[Estimate, ...] = ()
+    note: str = ""
+
+
+def by_site(results: Results, view: View) -> Canvas:
+    """The chosen model, then as many others of its kind as fit on a page, best first."""
+    view = replace(view, recalibrated=False)
+    pooled = _pooled(results, view)
+    best_first = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)[
+        "developed_at"
+    ]
+    others = [each for each in origins(results.study, view.feature_set) if view.key(each) in pooled]
+    lines: list[ForestRow] = []
+    for origin in dict.fromkeys([view.developed_at, *best_first, *others]):
+        cells = results.model_cells(replace(view, developed_at=origin)).values()
+        if lines and len(lines) + len(cells) + 3 > MOST_LINES:
+            break
+        lines.append(ForestRow(f"Model: {origin_label(origin)}", "heading"))
+        lines += map(_site_line, sorted(cells, key=lambda cell: not cell.internal))
+        if (rows := pooled.get(view.key(origin))) and rows[0].sites > 1:
+            summary = _pooled_line("Pooled external", rows)
+            lines.append(summary._replace(predictions=()))
+            if rows[0].sites >= 3:
+                lines.append(
+                    ForestRow("Prediction interval", "prediction", (), summary.predictions)
+                )
+    title = f"External validation: {recipe_label(*view.recipe)}"
+    return _draw(lines, title, view.describe(results.study))
+
+
+def by_model(results: Results, view: View) -> Canvas:
+    view = replace(view, recalibrated=False)
+    order = ranking(results.cells, results.pooled, view).index
+    places = {index: place for place, index in enumerate(order)}
+    ranked = sorted(
+        _pooled(results, view).items(),
+        key=lambda item: (places.get(item[1][0].Index, len(places)), -item[1][0].pooled),
+    )
+    caption = view.describe(results.study)
+    caption += " · data-driven models first, by AUROC adjusted for site"
+    if len(ranked) > MOST_LINES:
+        caption += f" · the first {MOST_LINES - 5} and the last 5 of {len(ranked)} models"
+        ranked = ranked[: MOST_LINES - 5] + ranked[-5:]
+    lines = [
+        _pooled_line(f"{model_label(key)}, {counted(rows[0].sites, 'site')}", rows)
+        for key, rows in ranked
+    ]
+    return _draw(lines, "Pooled external performance of each model", caption)
+
+
+def _pooled(results: Results, view: View) -> dict[ModelKey, list[Any]]:
+    """Each model's pooled AUROC and, if there is one, its pooled slope."""
+    found: dict[ModelKey, list[Any]] = {}
+    for metric in COLUMNS:
+        for row in pooled_in_view(results.pooled, view, metric).itertuples():
+            key = ModelKey(*(getattr(row, name) for name in MODEL))
+            if metric == "auroc" or key in found:
+                found.setdefault(key, []).append(row)
+    return found
+
+
+def _site_line(cell: Any) -> ForestRow:
+    label = cell.validated_at + (" (internal)" if cell.internal else "")
+    if pd.isna(cell.auroc):
+        return ForestRow(label, "external", note=STATUSES[cell.status].short)
+    margin, slope = Z_95 * cell.calibration_slope_se, cell.calibration_slope
+    auroc = Estimate(cell.auroc, cell.auroc_lower, cell.auroc_upper)
+    label += ", spread of folds" * (cell.interval == "fold_spread")
+    kind = "internal" if cell.internal else "external"
+    return ForestRow(label, kind, (auroc, Estimate(slope, slope - margin, slope + margin)))
+
+
+def _pooled_line(label: str, rows: list[Any]) -> ForestRow:
+    estimates = tuple(Estimate(row.pooled, row.lower, row.upper) for row in rows)
+    ranges = tuple(Estimate(math.nan, row.prediction_lower, row.prediction_upper) for row in rows)
+    return ForestRow(label, "pooled", estimates, ranges)
+
+
+def _draw(lines: list[ForestRow], title: str, caption: str) -> Canvas:
+    left, top = widest((line.label for line in lines), SMALL, bold=True) + 0.15, 0.25
+    height = ROW * len(lines)
+    canvas = Canvas(left + 2 * (PANEL + TEXT), top + height + 0.45, title, caption, [METHOD])
+    for row, line in enumerate(lines):
+        heading = line.kind == "heading"
+        y, weight = top + ROW * (row + 0.5), "bold" if heading else "normal"
+        canvas.write(0 if heading else 0.1, y, line.label, size=SMALL, weight=weight)
+    for column, (label, decimals, reference, widest_range) in enumerate(COLUMNS.values()):
+        x = left + column * (PANEL + TEXT)
+        canvas.write(x + PANEL / 2, 0.1, label, ha="center", weight="bold")
+        _marks(canvas.panel(x, top, PANEL, height), lines, column, reference, widest_range)
+        for row, line in enumerate(lines):
+            text = line.note if column == 0 else ""
+            if column < len(line.estimates):
+                text = interval(*line.estimates[column], decimals)
+            elif column < len(line.predictions):
+                text = interval(*line.predictions[column], decimals).removeprefix("– ")
+            right = x + PANEL + TEXT - 0.15
+            canvas.write(right, top + ROW * (row + 0.5), text, ha="right", size=SMALL)
+    handles = {
+        "internal": Line2D([], [], color=GREY, marker="s", mfc="white", label="Internal"),
+        "external": Line2D([], [], color=INK, marker="s", label="External"),
+        "pooled": Line2D([], [], color=BLUE, marker="D", ms=5, ls="", label="Pooled external"),
+    }
+    shown = [handle for kind, handle in handles.items() if any(x.kind == kind for x in lines)]
+    if any(not math.isnan(each.lower) for line in lines for each in line.predictions):
+        shown.append(Line2D([], [], color=ORANGE, lw=2, label="95% prediction interval, new site"))
+    canvas.key(top + height + 0.3, shown)
+    return canvas
+
+
+def _marks(
+    axes: Axes,
+    lines: list[ForestRow],
+    column: int,
+    reference: float,
+    widest_range: tuple[float, float],
+) -> None:
+    def gather(field: str, *kinds: str) -> Any:
+        """The line numbers, values, lower limits and upper limits."""
+        found = [
+            (row, *getattr(line, field)[column])
+            for row, line in enumerate(lines)
+            if line.kind in kinds and column < len(getattr(line, field))
+        ]
+        return np.array(found, dtype=float).reshape(-1, 4).T
+
+    rows, _, lower, upper = gather("predictions", "pooled", "prediction")
+    axes.hlines(rows, lower, upper, color=ORANGE, linewidth=2, zorder=1)
+    ends = [*lower, *upper]
+    for kind, colour, fill in (("internal", GREY, "white"), ("external", INK, INK)):
+        rows, value, lower, upper = gather("estimates", kind)
+        axes.hlines(rows, lower, upper, color=colour, linewidth=0.9)
+        axes.plot(value, rows, "s", color=colour, markerfacecolor=fill, markersize=3.5)
+    diamonds = [
+        [(low, row), (middle, row - 0.33), (high, row), (middle, row + 0.33)]
+        for row, middle, low, high in gather("estimates", "pooled").T
+    ]
+    axes.add_collection(PolyCollection(diamonds, color=BLUE, linewidth=0.5, zorder=2))
+    _, value, lower, upper = gather("estimates", "internal", "external", "pooled")
+    known = np.array([*np.clip([*ends, *lower, *upper], *widest_range), *value])
+    known = known[~np.isnan(known)]
+    low, high = (known.min(), known.max()) if len(known) else widest_range
+    margin = 0.04 * (high - low) + 0.001
+    axes.axvline(reference, color=FAINT, linewidth=0.8, zorder=0)
+    axes.set(xlim=(low - margin, high + margin), ylim=(len(lines) - 0.5, -0.5), yticks=[])
+    axes.spines["left"].set_visible(False)

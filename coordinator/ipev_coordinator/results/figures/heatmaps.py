@@ -1,0 +1,232 @@
+"""Heatmaps: models by sites, and predictors by sites."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+import pandas as pd
+from matplotlib.collections import PathCollection, PolyCollection
+from matplotlib.patches import Patch
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
+
+from ipev_coordinator.results.figures.canvas import (
+    GREY,
+    INK,
+    SIZE,
+    SMALL,
+    Canvas,
+    printable,
+    widest,
+)
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.features import prevalence
+from ipev_coordinator.results.tables.heatmap import (
+    MEANS,
+    Block,
+    Cell,
+    Heatmap,
+    Row,
+    colour_at,
+    heatmap,
+    marks_explained,
+)
+from ipev_coordinator.results.tables.labels import model_label, number
+from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.views import View
+
+MOST_SITES_AT_FULL_SIZE = 12
+# Fill, hatching and its colour, and the letter that stands for the words in a small cell.
+LOOKS = {
+    "ok": ("#f2f2f2", "", "#f2f2f2", "0"),
+    "withheld": ("#ececec", "////", "#c4c4c4", "W"),
+    "failed": ("#fdeee6", "xxxx", "#f3bd9f", "F"),
+    "pending": ("#ffffff", "...", "#c9d5e2", "P"),
+    "none": ("#f7f7f7", "", "#f7f7f7", "–"),
+}
+Square = list[tuple[float, float]]
+
+
+def plain(results: Results, view: View) -> Canvas:
+    return _draw(heatmap(results.study, results.cells, view))
+
+
+def difference(results: Results, view: View) -> Canvas:
+    return _draw(heatmap(results.study, results.cells, view, difference=True))
+
+
+def predictors(results: Results, view: View) -> Canvas:
+    view = results.linear_view(view)
+    table, sites = prevalence(results.network, view.key()), list(results.study.sites)
+    evaluated = set(table["site"])
+
+    def cell(percent: float | None, site: str) -> Cell:
+        if site not in evaluated or percent is None:
+            return Cell("not_planned")
+        return Cell("too_few_patients") if pd.isna(percent) else Cell("ok", percent)
+
+    rows = []
+    for (_, name), lines in table.groupby(["covariate_id", "name"]):
+        percents = dict(zip(lines["site"], lines["percent"], strict=True))
+        rows.append(Row(printable(name, 70), [cell(percents.get(site), site) for site in sites]))
+    rows.sort(key=lambda row: -row.means[0] if row.means[0] > 0 else 0)
+    title = "How common the model's main predictors are at each site"
+    caption = f"Outcome: {view.outcome} · model: {model_label(view.key())} · from banded counts"
+    caption += " · for an age, count or score, the share above zero"
+    grid = Heatmap(title, caption, "% of people", sites, [Block("", rows)], 1, None, True)
+    return _draw(replace(grid, of_models=False))
+
+
+def _draw(grid: Heatmap) -> Canvas:
+    compact = len(grid.sites) > MOST_SITES_AT_FULL_SIZE
+    wide, high, size = (0.3, 0.17, 6) if compact else (0.68, 0.3 if grid.of_models else 0.2, SIZE)
+    if not compact and widest(grid.sites) < 0.8:
+        wide = max(wide, widest(grid.sites) + 0.08)
+    labels = [row.label for block in grid.blocks for row in block.rows]
+    left = widest(labels, size) + (0.32 if grid.of_models else 0.08)
+    right = left + wide * len(grid.sites)
+    slanted = widest(grid.sites, size) > wide - 0.06
+    heading = widest(grid.sites, size) * (1 if compact else 0.72) + 0.1 if slanted else 0.2
+    # A tall block is far from the top of the page, and so repeats the sites' names.
+    repeated = compact and len(grid.blocks[0].rows) > MOST_SITES_AT_FULL_SIZE
+    top, gap = 0.25 + heading, 0.27 if grid.of_models else 0
+    bottom = top + sum(gap + high * len(block.rows) for block in grid.blocks)
+    bottom += repeated * (heading + 0.1) * (len(grid.blocks) - 1)
+    means = [right + 0.32, right + 0.9] if grid.of_models else []
+    scale = right + (1.35 if grid.of_models else 0.25)
+    legend = _legend(grid, compact)
+    canvas = Canvas(scale + 0.85, bottom + 0.15 + 0.15 * len(legend), grid.title, grid.caption)
+
+    def name_columns(y: float) -> None:
+        slant = {"rotation": 90 if compact else 45, "rotation_mode": "anchor", "va": "center"}
+        style = slant if slanted else {"ha": "center"}
+        for column, site in enumerate(grid.sites):
+            x = left + wide * (column + 0.5)
+            canvas.write(x, y - (0.03 if slanted else 0.08), site, size=size, **style)
+        for x, name in zip(means, MEANS, strict=False):
+            for line, word in enumerate(reversed(name.split())):
+                canvas.write(x, y - 0.08 - 0.12 * line, word, ha="center", size=SMALL)
+
+    canvas.write(
+        (left + right) / 2, 0.08, "Validated at" if grid.of_models else "Site", ha="center"
+    )
+    if grid.of_models:
+        canvas.write(
+            0.05, (top + bottom) / 2, "Developed at", ha="center", va="center", rotation=90
+        )
+    placed, y = [], top
+    for position, block in enumerate(grid.blocks):
+        if repeated or position == 0:
+            name_columns(y := y + (heading + 0.1) * (position > 0))
+        canvas.write(left, y + gap - 0.11, block.title, weight="bold")
+        y += gap
+        for row in block.rows:
+            canvas.write(left - 0.06, y + high / 2, row.label, ha="right", size=size)
+            placed += [(left + wide * column, y, cell) for column, cell in enumerate(row.cells)]
+            for x, mean in zip(means, row.means, strict=False):
+                text = number(mean, grid.decimals, grid.signed)
+                canvas.write(x, y + high / 2, text, ha="center", size=size, weight="bold")
+            y += high
+    _paint(canvas, grid, placed, wide, high, compact)
+    if any(not math.isnan(cell.value) for cell in grid.cells):
+        _colour_bar(canvas, grid, scale, top + gap, min(bottom - top - gap, 2.4))
+    if legend:
+        canvas.key(bottom + 0.15, legend, columns=1)
+    return canvas
+
+
+def _square(x: float, y: float, wide: float, high: float, inset: float = 0) -> Square:
+    left, right, top, bottom = x + inset, x + wide - inset, y + inset, y + high - inset
+    return [(left, top), (right, top), (right, bottom), (left, bottom)]
+
+
+def _paint(
+    canvas: Canvas,
+    grid: Heatmap,
+    placed: list[tuple[float, float, Cell]],
+    wide: float,
+    high: float,
+    compact: bool,
+) -> None:
+    def add(squares: list[Square], **style: object) -> None:
+        canvas.add_artist(PolyCollection(squares, transform=canvas.inches, **style))  # type: ignore[arg-type]
+
+    (low, top), palette = grid.limits, grid.palette
+    squares, fills, empty, words = [], [], defaultdict(list), defaultdict(list)
+    for x, y, cell in placed:
+        square, ink = _square(x, y, wide, high, 0.006), INK
+        if math.isnan(cell.value):
+            empty[STATUSES[cell.status].look].append(square)
+        else:
+            fill, ink = colour_at(palette, (cell.value - low) / (top - low))
+            squares.append(square)
+            fills.append(fill)
+        words[_text(cell, grid, compact), ink].append((x + wide / 2, y + high / 2))
+    add(squares, facecolors=fills, linewidths=0)
+    for look, members in empty.items():
+        fill, hatch, edge, _ = LOOKS[look]
+        add(members, facecolors=fill, edgecolors=edge, hatch=hatch, linewidths=0.4)
+    for inset, colour in ((0.022, "white"), (0.008, "black")):
+        diagonal = [_square(x, y, wide, high, inset) for x, y, cell in placed if cell.internal]
+        add(diagonal, facecolors="none", edgecolors=colour, linewidths=0.8 if compact else 1.4)
+    for (text, ink), centres in words.items():
+        if compact:
+            _stamp(canvas, text, centres, ink)
+        else:
+            for x, y in centres:
+                canvas.write(x, y, text, ha="center", color=ink, size=SIZE - (len(text) > 8) * 1.5)
+
+
+def _stamp(canvas: Canvas, text: str, centres: list[tuple[float, float]], ink: str) -> None:
+    """Repeat one outline of a text, which for thousands of cells is far faster than text."""
+    outline = TextPath((0, 0), text, size=min(6, 33 / len(text)))
+    centred = Affine2D().translate(-widest([text], min(6, 33 / len(text))) * 36, -2.1).scale(1 / 72)
+    stamps = PathCollection(
+        [outline.transformed(centred)],
+        offsets=centres,
+        offset_transform=canvas.inches,
+        facecolors=ink,
+        linewidths=0,
+    )
+    stamps.set_transform(canvas.dpi_scale_trans)
+    canvas.add_artist(stamps)
+
+
+def _text(cell: Cell, grid: Heatmap, compact: bool) -> str:
+    status = STATUSES[cell.status]
+    if math.isnan(cell.value):
+        return LOOKS[status.look][3] if compact else status.short
+    if not grid.of_models and cell.value < 0.1:
+        return "<0.1"
+    decimals = grid.decimals - (compact and grid.decimals > 2)
+    return number(cell.value, decimals, grid.signed) + cell.marks
+
+
+def _legend(grid: Heatmap, compact: bool) -> list[Patch]:
+    cells, entries = grid.cells, []
+    if any(cell.internal for cell in cells):
+        label = "Internal validation, at the site that developed the model."
+        entries.append(Patch(facecolor="white", edgecolor="black", linewidth=1.4, label=label))
+    for name in sorted({cell.status for cell in cells if math.isnan(cell.value)}):
+        status = STATUSES[name]
+        fill, hatch, edge, letter = LOOKS[status.look]
+        reason = status.reason
+        if not grid.of_models:
+            reason = "No count." if name == "not_planned" else "Few people or none: hidden."
+        label = f"{letter if compact else status.short}: {reason}"
+        entries.append(Patch(facecolor=fill, edgecolor=edge, hatch=hatch, label=label))
+    return entries + [Patch(color="none", label=line) for line in marks_explained(grid)]
+
+
+def _colour_bar(canvas: Canvas, grid: Heatmap, x: float, y: float, height: float) -> None:
+    steps = 48
+    squares = [_square(x, y + height * step / steps, 0.12, height / steps) for step in range(steps)]
+    fills = [colour_at(grid.palette, 1 - (step + 0.5) / steps)[0] for step in range(steps)]
+    bar = PolyCollection(squares, facecolors=fills, edgecolors=fills, linewidths=0.3)
+    bar.set_transform(canvas.inches)
+    canvas.add_artist(bar)
+    low, high = grid.limits
+    for share in (0, 0.5, 1):
+        text = number(high - share * (high - low), grid.decimals, grid.signed)
+        canvas.write(x + 0.16, y + height * share, text, size=SMALL, color=GREY)
+    canvas.write(x + 0.74, y + height / 2, grid.label, ha="center", va="center", rotation=90)

@@ -1,0 +1,156 @@
+"""The results folder: writing it, and reading its signed documents back."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.exports import exports, model_text
+from ipev_coordinator.results.tables.network import verify
+from ipev_coordinator.results.tables.spreadsheets import TABLES, as_csv
+from ipev_coordinator.results.tables.views import View
+from ipev_protocol.document import Document, Name
+from ipev_protocol.errors import IpevError
+from ipev_protocol.transport.bundle import read_bundle
+from ipev_protocol.trust.signing import Envelope
+
+DOCUMENTS = "releases/documents.jsonl"
+MANIFEST = ".ipev-files.json"
+FORMATS = ("svg", "png", "pdf")
+MOST_RECALIBRATED_FILES = 1000
+# A folder may come from someone else, so its manifest is believed only about files like ours.
+_REMOVABLE = re.compile(r"(models|figures|tables)/[A-Za-z0-9][\w.-]*\.(json|svg|png|pdf|csv)")
+
+
+class Manifest(Document):
+    """The files that were written here, and so the only ones that may be removed again."""
+
+    format: Literal[1] = 1
+    study: Name
+    files: tuple[str, ...]
+
+
+def write_results(
+    envelopes: Iterable[Envelope],
+    out: Path,
+    lead: str | None = None,
+    formats: Collection[str] = FORMATS,
+    **view: Any,
+) -> Results:
+    """Verify a study's documents and write its results. `view` picks the model to feature."""
+    results = Results(verify(envelopes, lead))
+    chosen = results.view(**view)
+    earlier, written = earlier_files(out, results.study.name), set()
+    try:
+        for name, content in files(results, chosen, formats):
+            _replace(out / name, content)
+            written.add(name)
+        for name in filter(_REMOVABLE.fullmatch, earlier - written):
+            if not (out / name).parent.is_symlink():
+                (out / name).unlink(missing_ok=True)
+        earlier.clear()
+    finally:
+        if written:
+            listed = Manifest(study=results.study.name, files=tuple(sorted(earlier | written)))
+            _replace(out / MANIFEST, [listed.model_dump_json(indent=1).encode()])
+    return results
+
+
+def load_results(folder: str | Path, lead: str | None = None) -> Results:
+    """Read a results folder. Everything comes from its signed documents, verified again."""
+    return Results(verify(read_documents(Path(folder)), lead))
+
+
+def read_documents(path: Path) -> list[Envelope]:
+    """From a results folder, its releases folder, the file in that, or an exported bundle."""
+    places = (path / DOCUMENTS, path / Path(DOCUMENTS).name, path)
+    file = next((each for each in places if each.is_file()), None)
+    if file is None:
+        raise IpevError(
+            f"{path} holds no {Path(DOCUMENTS).name}. Give a results folder or its releases "
+            "folder, as `ipev run` or `ipev study results` writes it."
+        )
+    if file.suffix.lower() == ".zip":
+        return read_bundle(file)
+    envelopes = []
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            try:
+                envelopes += [Envelope.model_validate_json(line)] if line.strip() else []
+            except ValidationError:
+                raise IpevError(
+                    f"Line {number} of {file} is not a signed document. The file may be cut short "
+                    "or edited: get it again from the study lead."
+                ) from None
+    return envelopes
+
+
+def document_lines(results: Results) -> Iterator[bytes]:
+    return (each.model_dump_json().encode() + b"\n" for each in results.network.envelopes)
+
+
+def files(
+    results: Results, view: View, formats: Collection[str] = FORMATS
+) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """Each file's name and content. The documents come first, as the rest follows from them."""
+    yield DOCUMENTS, document_lines(results)
+    for name, table in TABLES.items():
+        yield name, [as_csv(table(results))]
+    models = model_texts(results, view)
+    yield from ((f"models/{name}", [text.encode()]) for name, text in models.items())
+
+    # Matplotlib takes a while to import, and a notebook that only wants tables can do without.
+    from ipev_coordinator.results.figures import available, draw_available
+    from ipev_coordinator.results.report import self_contained
+
+    pictures = {}
+    for name in available(results, view):
+        canvas = draw_available(name, results, view)
+        pictures[name] = canvas.render("svg")
+        for kind in formats:
+            yield (
+                f"figures/{name}.{kind}",
+                [pictures[name] if kind == "svg" else canvas.render(kind)],
+            )
+    yield "report.html", [self_contained(results, view, pictures, models).encode()]
+
+
+def model_texts(results: Results, view: View) -> dict[str, str]:
+    """A large study has a recalibrated copy only of the featured model: each repeats its model."""
+    every = exports(results.network)
+    if sum(bool(each.recalibrated_at) for each in every.values()) > MOST_RECALIBRATED_FILES:
+        featured = view.key()
+        every = {n: e for n, e in every.items() if not e.recalibrated_at or e.key == featured}
+    return {name: model_text(results.network, export) for name, export in every.items()}
+
+
+def earlier_files(out: Path, study: str) -> set[str]:
+    """What this study wrote to the folder before. Another study's results are never replaced."""
+    if out.exists() and not out.is_dir():
+        raise IpevError(f"{out} is a file. Give a folder for the results.")
+    try:
+        manifest = Manifest.model_validate_json((out / MANIFEST).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return set()
+    if manifest.study != study:
+        raise IpevError(
+            f"{out} holds the results of {manifest.study}, which those of {study} would replace. "
+            "Give another --out folder, or move that one."
+        )
+    return set(manifest.files)
+
+
+def _replace(path: Path, content: Iterable[bytes]) -> None:
+    """A full disk or an interruption leaves the old file whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.parent / ".ipev-partial"
+    try:
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
+            file.writelines(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,154 @@
+"""The report's tables about sites, people and features."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ipev_coordinator.results.report.tables import Table, banded
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.features import SETS, proposals
+from ipev_coordinator.results.tables.heatmap import blocks_of
+from ipev_coordinator.results.tables.labels import FEATURE_SETS, number, recipe_label
+from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.views import View, in_split, in_view
+from ipev_protocol.study.definition import IMPORTED, SUPERSETS, TARGET
+
+BANDS = "Counts are the middles of bands, and give the percentages. A count with ≤ may be zero."
+
+
+def sites(results: Results, view: View) -> Table:
+    study, rows = results.study, []
+    for site in results.sites.itertuples():
+        remarks = ["simulated"] * site.simulated
+        if study.selects_features and not site.proposed:
+            remarks.append("has not proposed features")
+        if study.leave_one_out and not site.contributor:
+            remarks.append("not in the averaged models")
+        if site.derived_tables:
+            remarks.append(f"derived its {site.derived_tables.replace(' ', ' and ')}")
+        roles, version = site.roles.replace(" ", ", "), site.vocabulary_version or "–"
+        rows.append([site.site, roles, version, "; ".join(remarks), number(site.k, 0)])
+    versions = set(results.sites["vocabulary_version"]) - {""}
+    note = "Vocabularies differ, so one concept set may find other codes at another site."
+    header = ["Site", "Roles", "Vocabulary", "Remarks", "Band width"]
+    return Table("The sites", header, rows, note * (len(versions) > 1), labels=4)
+
+
+def _characteristic(row: Any, k: int) -> str:
+    if row is None:
+        return "–"
+    if row.status != "ok":
+        return STATUSES[row.status].short
+    if row.section == "Mean (SD)":
+        return "–" if pd.isna(row.mean) else f"{row.mean:,.1f} ({row.sd:,.1f})"
+    return banded(row.count, k) + ("" if pd.isna(row.percent) else f" ({row.percent:.1f}%)")
+
+
+def _people(results: Results, view: View) -> dict[tuple[str, str], list[str]]:
+    """Each line of Table 1 by its section and name, with a text for each site."""
+    table = results.table1[results.table1["outcome"] == view.outcome]
+    found = {(row.section, row.characteristic, row.site): row for row in table.itertuples()}
+    widths = results.network.band_widths
+    return {
+        line: [
+            _characteristic(found.get((*line, site)), widths.get(site, 0))
+            for site in results.study.sites
+        ]
+        for line in dict.fromkeys(key[:2] for key in found)
+    }
+
+
+def table1(results: Results, view: View) -> Table:
+    rows, current = [], "Size"
+    for (section, name), texts in _people(results, view).items():
+        if section != current:
+            rows.append([current := section])
+        rows.append([name, *texts])
+    title = f"The study population for {view.outcome}"
+    return Table(title, ["Characteristic", *results.study.sites], rows, BANDS)
+
+
+def internal(results: Results, view: View) -> Table:
+    people, blank = _people(results, view), ["–"] * len(results.study.sites)
+    lines = [("Size", "Patients"), ("Size", "With the outcome")]
+    lines += [("Mean (SD)", "Age in years"), ("Sex", "Female")]
+    cells = in_view(results.cells, replace(view, group=TARGET, recalibrated=False))
+    aurocs = {
+        (cell.model, cell.feature_set, cell.validated_at): cell.auroc
+        for cell in cells[cells["internal"]].itertuples()
+    }
+    recipes = [each for each in blocks_of(results.study, view) if aurocs and each[1] != IMPORTED]
+    rows = [
+        [
+            site,
+            *(people.get(line, blank)[column] for line in lines),
+            *(number(aurocs.get((*recipe, site), float("nan"))) for recipe in recipes),
+        ]
+        for column, site in enumerate(results.study.sites)
+    ]
+    header = ["Site", "Patients", "With the outcome", "Age in years, mean (SD)", "Female"]
+    header += [f"AUROC: {recipe_label(*recipe)}" for recipe in recipes]
+    return Table("Patients and internal validation at each site", header, rows, BANDS)
+
+
+def attrition(results: Results, view: View) -> Table:
+    table = results.attrition[results.attrition["outcome"] == view.outcome]
+    widths, found = results.network.band_widths, {}
+    for row in table.itertuples():
+        text = banded(row.patients, widths[row.site])
+        if row.stage == "Population":
+            text += f" ({banded(row.events, widths[row.site])})"
+        found[row.step, row.site] = text
+    rows = [
+        [step, *(found.get((step, site), "–") for site in results.study.sites)]
+        for step in table["step"].unique()
+    ]
+    title = "People remaining after each step (with the outcome)"
+    return Table(title, ["Step", *results.study.sites], rows, BANDS)
+
+
+def supersets(results: Results, view: View) -> Table:
+    lists = proposals(results.network).get((view.outcome, view.design, view.repeat))
+    merged = lists.supersets if lists else None
+    rows = [[label, f"{len(getattr(merged, name)):,}"] for name, label in SETS.items() if merged]
+    note = f"Features are counted by {results.study.selection.by}."
+    return Table("Sizes of the merged sets", ["Set", "Features"], rows, note)
+
+
+def usable(results: Results, view: View) -> Table:
+    lists = proposals(results.network).get((view.outcome, view.design, view.repeat))
+    counts = in_split(results.models, view).groupby(["developed_at", "feature_set"])
+    found = counts["usable_features"].max().dropna().to_dict()
+    names = [name for name in results.study.feature_sets if name in ("local", *SUPERSETS)]
+
+    def text(site: str, name: str) -> str:
+        if (site, name) not in found:
+            return "–"
+        size = (
+            len(lists.supersets.named(name))
+            if name in SUPERSETS and lists and lists.supersets
+            else 0
+        )
+        return f"{found[site, name]:,}" + (f" ({found[site, name] / size:.0%})" if size else "")
+
+    rows = []
+    for site in results.study.sites if lists else ():
+        own = lists.by_site.get(site) if lists else None
+        sizes = [f"{len(own.chi_square):,}", f"{len(own.pnf):,}"] if own else ["not proposed"] * 2
+        rows.append([site, *sizes, *(text(site, name) for name in names)])
+    header = ["Site", "By chi-square", "By PNF", *(f"Usable: {FEATURE_SETS[n]}" for n in names)]
+    note = "A developing site can use a feature only if it passes its own disclosure gate."
+    return Table("Features that each site proposed, and could use", header, rows, note)
+
+
+def risk_factors(results: Results, view: View) -> Table:
+    common = in_split(results.features[results.features["common_risk_factors"].fillna(False)], view)
+    rows = [
+        [row.name, str(row.feature_id), *(str(len(each.split())) for each in sites)]
+        for row in common.itertuples()
+        for sites in [(row.chi_square_sites, row.pnf_sites)]
+    ]
+    rows.sort(key=lambda row: (-int(row[2]) - int(row[3]), row[0]))
+    header = ["Feature", "Id", "Sites by chi-square", "Sites by PNF"]
+    return Table("Common risk factors: chosen by two or more sites on both scores", header, rows)

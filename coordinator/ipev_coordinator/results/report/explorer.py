@@ -1,0 +1,130 @@
+"""The data behind the report's interactive heatmap, packed so that the file stays small."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables import features
+from ipev_coordinator.results.tables.cells import CURVE_TABLES
+from ipev_coordinator.results.tables.curves import FEWEST_BINS_FOR_A_CURVE
+from ipev_coordinator.results.tables.exports import file_name
+from ipev_coordinator.results.tables.heatmap import DIVERGING, SEQUENTIAL
+from ipev_coordinator.results.tables.labels import (
+    FEATURE_SETS,
+    LEARNERS,
+    METRICS,
+    ORIGINS,
+    ROWS,
+    design_label,
+    recipe_label,
+)
+from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
+from ipev_coordinator.results.tables.views import (
+    View,
+    choices,
+    in_split,
+    meets_own_models,
+    origins,
+    recipes_of,
+)
+from ipev_protocol.study.models import LinearModel
+
+MOST_CELLS_WITH_CURVES = 12_000
+MOST_TERMS = 1_000_000
+
+
+def pack(text: str) -> str:
+    """Base64 also means that no text of a site's can close the element that holds it."""
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def explorer_data(results: Results, view: View, model_files: list[str]) -> dict[str, str]:
+    """What the heatmap needs at once, and the larger part that waits until a cell is opened."""
+    study = results.study
+    recipes = {
+        outcome: [
+            {"model": model, "feature_set": name, "label": recipe_label(model, name)}
+            for model, name in recipes_of(study, outcome)
+        ]
+        for outcome in study.outcomes
+    }
+    allowed = choices(study)
+    settings = {
+        "view": asdict(view),
+        "choices": allowed | {"difference": [False, True] if meets_own_models(study) else [False]},
+        "sites": list(study.sites),
+        "recipes": recipes,
+        "origins": {name: origins(study, name) for name in allowed["feature_set"]},
+        "labels": {
+            "model": LEARNERS,
+            "feature_set": FEATURE_SETS,
+            "rows": ROWS,
+            "developed_at": ORIGINS,
+            "design": {name: design_label(name) for name in allowed["design"]},
+            "metric": {name: metric.label for name, metric in METRICS.items()},
+            "recalibrated": {"false": "as developed", "true": "recalibrated"},
+        },
+        "metrics": {name: metric._asdict() for name, metric in METRICS.items()},
+        "statuses": {name: status._asdict() for name, status in STATUSES.items()},
+        "palettes": {"sequential": SEQUENTIAL, "diverging": DIVERGING},
+        "fewestBins": FEWEST_BINS_FOR_A_CURVE,
+        "largeWeight": LARGE_UNRECORDED_WEIGHT,
+    }
+    cells = _cells(results, view)
+    return {
+        "explorer": _packed(settings, cells=cells.drop(columns=CURVE_TABLES)),
+        "details": _packed(
+            {"modelFiles": model_files, **_formulas(results, view)},
+            curves=cells[CURVE_TABLES],
+            pooled=results.pooled.round(4),
+        ),
+    }
+
+
+def _packed(settings: Mapping[str, Any], **tables: pd.DataFrame) -> str:
+    parts = [f'"{name}":{_by_column(table)}' for name, table in tables.items()]
+    return pack(f'{{"settings":{json.dumps(settings, separators=(",", ":"))},{",".join(parts)}}}')
+
+
+def _by_column(table: pd.DataFrame) -> str:
+    """Columns compress far better than rows do."""
+    columns = (f'"{name}":{table[name].to_json(orient="values")}' for name in table)
+    return f"{{{','.join(columns)}}}"
+
+
+def _cells(results: Results, view: View) -> pd.DataFrame:
+    """Every cell's numbers. In a vast study, only the cells nearest the view keep their curves."""
+    cells = results.cells.copy()
+    drawable = cells[cells["risk_table"].notna()]
+    nearness = (
+        4 * drawable.index.isin(in_split(drawable, view).index)
+        + 2 * (drawable["group"] == view.group)
+        + ((drawable["model"] == view.model) & (drawable["feature_set"] == view.feature_set))
+    )
+    dropped = nearness.sort_values(ascending=False, kind="stable").index[MOST_CELLS_WITH_CURVES:]
+    cells.loc[dropped, CURVE_TABLES] = None
+    cells["curves_left_out"] = cells.index.isin(dropped)
+    return cells
+
+
+def _formulas(results: Results, view: View) -> Mapping[str, Any]:
+    """Each linear model's terms, which point into one shared list of names."""
+    names: dict[str, int] = {}
+    formulas, room = {}, MOST_TERMS
+    models = features.models(results.network)
+    for key in sorted(models, key=lambda key: (key.outcome != view.outcome, key.repeat, key)):
+        model = models[key]
+        if isinstance(model, LinearModel) and (room := room - len(model.coefficients)) >= 0:
+            named = features.predictor_names(results.network, key, model)
+            formulas[file_name(key)] = {
+                "intercept": model.intercept,
+                "names": [names.setdefault(name, len(names)) for name in named.values()],
+                "coefficients": [model.coefficients[covariate] for covariate in named],
+            }
+    return {"formulas": formulas, "predictors": list(names)}

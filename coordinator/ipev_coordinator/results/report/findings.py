@@ -1,0 +1,233 @@
+"""The report's first screen. Every sentence is computed from the results."""
+
+from dataclasses import replace
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+import pandas as pd
+from scipy.special import stdtrit
+
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.comparisons import paired_t_test
+from ipev_coordinator.results.tables.labels import (
+    ROWS,
+    counted,
+    design_label,
+    interval,
+    listed,
+    model_label,
+    number,
+    origin_label,
+    recipe_label,
+)
+from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.views import (
+    BASELINE,
+    View,
+    of_model,
+    of_recipe,
+    pooled_in_view,
+    ranking,
+)
+from ipev_protocol.planning.plan import PARSIMONIOUS_SET
+from ipev_protocol.study.definition import IMPORTED, OTHER_SITES
+
+SOUND_SLOPE = (0.8, 1.25)
+SOUND_OBSERVED_EXPECTED = (0.8, 1.25)
+
+
+class Finding(NamedTuple):
+    question: str
+    figure: str
+    answer: str
+
+
+def findings(results: Results, view: View) -> list[Finding]:
+    view = replace(view, recalibrated=False)
+    external = _external(results, view)
+    pooled = _pooled(results, view)
+    if not external:
+        return [Finding("Which model travels best?", "No answer", _nothing(results, view))]
+    return [_best(results, view, pooled), _gain(results, view, external), _worst(external)]
+
+
+def _external(results: Results, view: View) -> dict[str, Any]:
+    cells = results.model_cells(view).items()
+    return {site: cell for site, cell in cells if not cell.internal and pd.notna(cell.auroc)}
+
+
+def _pooled(results: Results, view: View) -> Any:
+    return next(of_model(pooled_in_view(results.pooled, view), view).itertuples(), None)
+
+
+def _name(row: Any) -> str:
+    if row.developed_at == IMPORTED:
+        return f"the existing model {row.model}"
+    return f"{origin_label(row.developed_at)} ({recipe_label(row.model, row.feature_set)})"
+
+
+def _with_limits(value: float, lower: float, upper: float) -> str:
+    return interval(value, lower, upper).replace("(", "(95% CI ")
+
+
+def _nothing(results: Results, view: View) -> str:
+    own = results.model_cells(view).get(view.developed_at)
+    text = "The featured model has no external result" + ("." if results.is_complete else " yet.")
+    if own is not None and pd.notna(own.auroc):
+        text += f" At {view.developed_at}, where it was developed, its AUROC is {own.auroc:.3f}."
+    return text
+
+
+def _best(results: Results, view: View, pooled: Any) -> Finding:
+    ranked = list(ranking(results.cells, results.pooled, view).itertuples())
+    is_best = bool(ranked and pooled and ranked[0].Index == pooled.Index)
+    question = "Which model travels best?" if is_best else "How does this model travel?"
+    name = model_label(view.key())
+    if pooled is None:
+        return Finding(question, "Not pooled", f"No result of {name} can be pooled.")
+    limits = f"95% CI {pooled.lower:.3f} to {pooled.upper:.3f}"
+    kind = "a pooled external" if pooled.sites > 1 else "an external"
+    text = (
+        f"The model {name} has {kind} AUROC of {pooled.pooled:.3f} ({limits}) at "
+        f"{counted(pooled.sites, 'other site')}."
+    )
+    if pooled.sites >= 3:
+        limits = f"{pooled.prediction_lower:.3f} to {pooled.prediction_upper:.3f}"
+        text += f" At a new site, expect {limits} (95% prediction interval)."
+    own = next((row for row in ranked if row.Index == pooled.Index), None)
+    rival = next((row for row in ranked if row.Index != pooled.Index), None)
+    if own and rival:
+        text += _against(results, view, own, rival, "next" if is_best else "first")
+    return Finding(question, f"{origin_label(view.developed_at)}: AUROC {pooled.pooled:.3f}", text)
+
+
+def _against(results: Results, view: View, own: Any, rival: Any, place: str) -> str:
+    other = {name: getattr(rival, name) for name in ("model", "feature_set", "developed_at")}
+    gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
+    if not gaps:
+        return (
+            f" The {place} is {_name(rival)}, with {rival.pooled:.3f}. The two were validated at "
+            "no site in common, so their order may only show which sites are easier."
+        )
+    text = (
+        f" Adjusted for how hard its sites are, it scores {own.adjusted:.3f}; {place} is "
+        f"{_name(rival)}, with {rival.adjusted:.3f}. At the {counted(len(gaps), 'site')} that both "
+        f"visited, this model minus that one is {_difference(gaps)}"
+    )
+    *_, p = paired_t_test(list(gaps.values()))
+    return text + ("." if p < 0.05 else ", so their order is uncertain.")
+
+
+def _gaps(first: dict[str, Any], second: dict[str, Any]) -> dict[str, float]:
+    return {site: cell.auroc - second[site].auroc for site, cell in first.items() if site in second}
+
+
+def _difference(gaps: dict[str, float]) -> str:
+    """The mean, with the interval of a t-test paired by site."""
+    values = list(gaps.values())
+    mean = fmean(values)
+    if len(values) < 2:
+        return number(mean, signed=True)
+    margin = stdtrit(len(values) - 1, 0.975) * stdev(values) / len(values) ** 0.5
+    middle, low, high = (number(x, signed=True) for x in (mean, mean - margin, mean + margin))
+    return f"{middle} (95% CI {low} to {high})"
+
+
+def _gain(results: Results, view: View, external: dict[str, Any]) -> Finding:
+    question = "How much better is it than age and sex?"
+    baseline = _external(results, replace(view, model=BASELINE[0], feature_set=BASELINE[1]))
+    if view.recipe == BASELINE:
+        return Finding(question, "No answer", "This model is the baseline.")
+    if not (gains := _gaps(external, baseline)):
+        text = "No age-sex baseline from the same site has results at the same sites."
+        return Finding(question, "No answer", text)
+    own, plain = (fmean(cells[site].auroc for site in gains) for cells in (external, baseline))
+    text = (
+        f"Over {counted(len(gains), 'other site')}, its mean AUROC is {own:.3f}, against "
+        f"{plain:.3f} for the age-sex model from {origin_label(view.developed_at)}: a difference "
+        f"of {_difference(gains)}. It is ahead at {sum(gain > 0 for gain in gains.values())} of "
+        f"{len(gains)}."
+    )
+    return Finding(question, f"{number(fmean(gains.values()), signed=True)} in AUROC", text)
+
+
+def _worst(external: dict[str, Any]) -> Finding:
+    worst = min(external.values(), key=lambda cell: cell.auroc)
+    auroc = _with_limits(worst.auroc, worst.auroc_lower, worst.auroc_upper)
+    text = f"Its lowest external AUROC is {auroc}, at {worst.validated_at}."
+
+    def beyond(column: str, low: float, high: float) -> list[str]:
+        values = {site: round(getattr(cell, column), 2) for site, cell in external.items()}
+        outside = [site for site, value in values.items() if value < low or value > high]
+        outside.sort(key=lambda site: -max(values[site], 1 / max(values[site], 1e-9)))
+        return [f"{site} ({number(values[site], 2)})" for site in outside]
+
+    for label, column, (low, high) in (
+        ("As developed, observed ÷ expected", "observed_expected", SOUND_OBSERVED_EXPECTED),
+        ("Its raw calibration slope", "calibration_slope", SOUND_SLOPE),
+    ):
+        if sites := beyond(column, low, high):
+            text += f" {label} is outside {low} to {high} at {listed(sites, 4)}."
+    if flagged := [site for site, cell in external.items() if cell.unrecorded_flag]:
+        text += f" Much of its weight is on features unrecorded at {listed(flagged, 4)}."
+    return Finding("Where does it do badly?", worst.validated_at, text)
+
+
+def further_findings(results: Results, view: View) -> list[str]:
+    """What the study's other kinds of model, and its designs, showed."""
+    view, lines = replace(view, recalibrated=False), []
+    pooled = pooled_in_view(results.pooled, view)
+
+    def says(label: str, rows: pd.DataFrame) -> None:
+        for row in rows.itertuples():
+            value = _with_limits(row.pooled, row.lower, row.upper)
+            sites = counted(row.sites, "site")
+            lines.append(f"{label.format(_name(row))} has an external AUROC of {value} at {sites}.")
+
+    ranked = ranking(results.cells, results.pooled, view)
+    for highest in ranked.sort_values("pooled").tail(1).itertuples():
+        first = ranked.iloc[0]
+        if highest.developed_at != first["developed_at"] and highest.pooled > first["pooled"]:
+            lines.append(
+                f"The highest pooled AUROC, {highest.pooled:.3f}, is that of {_name(highest)}. It "
+                f"was validated at a different set of sites, and scores {highest.adjusted:.3f} "
+                "after adjustment."
+            )
+    if view.feature_set != PARSIMONIOUS_SET:
+        for small in ranked[ranked["feature_set"] == PARSIMONIOUS_SET].head(1).itertuples():
+            lines.append(
+                f"The best small model, {_name(small)}, scores {small.adjusted:.3f} after the same "
+                "adjustment for its sites."
+            )
+    averages = of_recipe(pooled[pooled["developed_at"] == OTHER_SITES], view.recipe)
+    says("Leaving each site out in turn, the average of the other sites' models", averages)
+    whole = pooled_in_view(results.pooled, replace(view, rows="all"))
+    says(f"On each site's {ROWS['all']}, {{}}", whole[whole["developed_at"] == IMPORTED].head(5))
+    if results.study.compare_designs:
+        gaps = of_recipe(results.optimism, view.recipe).groupby("design")["auroc_difference"].mean()
+        sound = gaps.drop("none", errors="ignore")
+        if len(sound):
+            low, high = (number(each, signed=True) for each in (sound.min(), sound.max()))
+            text = f"Internal minus external AUROC is {low} to {high} on average"
+            text += f" in the {counted(len(sound), 'design')} with validation"
+            if "none" in gaps:
+                text += f", and {number(gaps['none'], signed=True)} with none"
+            lines.append(f"{text}. The figures below use {design_label(view.design)}.")
+    return lines
+
+
+def notices(results: Results) -> list[str]:
+    """What a reader must know before any number."""
+    study, lines = results.study, []
+    if simulated := results.simulated_sites:
+        where = "every site" if len(simulated) == len(study.sites) else listed(simulated)
+        lines.append(f"Simulated data at {where}. These results say nothing about real patients.")
+    if study.withdrawn:
+        lines.append("The lead has withdrawn this study.")
+    looks = results.cells["status"].map({name: each.look for name, each in STATUSES.items()})
+    if not results.is_complete:
+        pending = f"{(looks == 'pending').sum():,} of {len(looks):,} cells are pending"
+        lines.append(f"The study is not finished: {pending}, and every finding may change.")
+    if failed := sorted(set(results.cells.loc[looks == "failed", "cause"].dropna())):
+        lines.append(f"Work failed at {listed(failed)}. “Missing results” gives the reasons.")
+    return lines

@@ -1,0 +1,261 @@
+"""A methods section, written from the signed study."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from ipev_coordinator.results.results import Results
+from ipev_coordinator.results.tables.labels import LEARNERS, counted, design_label, listed
+from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT
+from ipev_protocol.study.definition import TARGET, Study
+from ipev_protocol.study.designs import Design
+
+_ANCHORS = {"cohort_start": "the index date", "cohort_end": "the end of the cohort entry"}
+
+
+def methods(results: Results) -> dict[str, str]:
+    """A paragraph under each heading that applies to the study."""
+    study = results.study
+    paragraphs = {
+        "Data sources": _sources(results),
+        "Participants": _participants(study),
+        "Outcomes": _outcomes(study),
+        "Predictors": _predictors(study),
+        "Feature selection": _selection(study),
+        "Model development": _development(results),
+        "Validation": _validation(study),
+        "Statistical analysis": _statistics(study),
+        "Disclosure control": _disclosure(results),
+    }
+    return {heading: text for heading, each in paragraphs.items() if (text := " ".join(each))}
+
+
+def definitions(study: Study) -> dict[str, list[str]]:
+    cohorts = {f"Cohort: {TARGET}": study.target}
+    for kind, named in {
+        "Outcome": study.outcomes,
+        "Subgroup": study.subgroups,
+        "Validation target": study.validation_targets,
+    }.items():
+        cohorts |= {f"{kind}: {name}": cohort for name, cohort in named.items()}
+    return {name: cohort.describe() for name, cohort in cohorts.items()}
+
+
+def _sources(results: Results) -> Iterator[str]:
+    study = results.study
+    yield (
+        f"This retrospective cohort study ran at {counted(len(study.sites), 'site')} with data in "
+        f"the OMOP Common Data Model: {listed(list(study.sites), 60)}."
+    )
+    measured = set(results.cells.loc[results.cells["auroc"].notna(), "validated_at"])
+    if silent := [site for site in study.sites if site not in measured]:
+        yield f"No model's performance was released by {listed(silent, 60)}."
+    if simulated := results.simulated_sites:
+        yield f"The data of {listed(simulated)} are simulated."
+    yield (
+        f"Each site was given the same signed protocol (version {study.version}) and returned only "
+        f"models and aggregates. This report was made with ipev {version('ipev')}."
+    )
+
+
+def _participants(study: Study) -> Iterator[str]:
+    population = study.population
+    first, last = population.study_start_date, population.study_end_date
+    yield "People entered the target cohort, defined below, on their index date."
+    if first or last:
+        start, end = first or "the start of the data", last or "the end of the data"
+        yield f"Index dates ran from {start} to {end}."
+    else:
+        yield "Only that definition limited the index dates."
+    if population.first_exposure_only:
+        yield "Only each person's first entry was used."
+    if population.washout_days:
+        yield f"Entries needed {population.washout_days} days of prior observation."
+    if population.remove_prior_outcome:
+        days = population.prior_outcome_lookback_days
+        when = "at any time" if days >= 99_999 else f"in the {days} days"
+        yield f"Entries with the outcome {when} before the time at risk were excluded."
+    if population.require_time_at_risk:
+        unless = ", unless they had the outcome" if population.keep_all_outcomes else ""
+        days = population.min_days_at_risk
+        yield f"Entries with under {days} days at risk were excluded{unless}."
+    if study.sample:
+        yield f"Each site drew a random sample of at most {study.sample:,} people."
+    else:
+        yield "Everyone eligible was included, so no sample size was calculated."
+
+
+def _outcomes(study: Study) -> Iterator[str]:
+    population = study.population
+    start, end = population.risk_window
+    yield (
+        f"The study predicted {counted(len(study.outcomes), 'outcome')} "
+        f"({listed(list(study.outcomes), 30)}), from day {start} after "
+        f"{_ANCHORS[population.start_anchor]} to day {end} after "
+        f"{_ANCHORS[population.end_anchor]}, both included."
+    )
+    if population.restrict_to_cohort_end:
+        yield "The time at risk also stopped at the end of the cohort entry."
+    yield "Outcomes were found by the same computable definition at every site."
+
+
+def _predictors(study: Study) -> Iterator[str]:
+    features, preprocessing = study.features, study.preprocessing
+    if study.models or study.parsimonious:
+        yield (
+            f"Candidate predictors followed {len(features.analyses)} analyses of OHDSI's "
+            f"FeatureExtraction ({', '.join(features.analyses)}). The long, medium and short "
+            f"windows began on days {features.long_term_start_days}, "
+            f"{features.medium_term_start_days} and {features.short_term_start_days}, and ended on "
+            f"day {features.end_days}, where day 0 is the index date."
+        )
+        yield from (f"{name} began on day {day}." for name, day in features.start_days.items())
+        if features.included_concepts or features.excluded_concepts or features.included_covariates:
+            yield "The protocol lists concepts or covariates to include or exclude."
+        if preprocessing.min_fraction:
+            yield f"Features in under {100 * preprocessing.min_fraction:g}% of rows were dropped."
+        if preprocessing.remove_redundancy:
+            yield "Redundant features were dropped."
+        if preprocessing.normalize:
+            yield "Values were scaled by their maximum to fit; coefficients are given unscaled."
+    yield "A feature that was not recorded counted as zero, and nothing was imputed."
+
+
+def _selection(study: Study) -> Iterator[str]:
+    if not study.selects_features:
+        return
+    selection = study.selection
+    yield (
+        f"The contributing sites ({listed(list(study.contributors), 60)}) scored each "
+        f"{selection.by} on their training rows only, by an uncorrected chi-square test "
+        f"(p < {selection.chi_square_p:g}) and by positive-negative frequency (PNF > "
+        f"{selection.pnf:g})."
+    )
+    meanings = {
+        "local": "The local set was a site's own chi-square list.",
+        "union": "The union superset was the union of the chi-square lists.",
+        "intersect": "The intersect superset held what at least two sites chose by chi-square, "
+        "and what at least two chose by PNF.",
+    }
+    yield from (meanings[name] for name in study.feature_sets if name in meanings)
+    if others := [site for site in study.sites if site not in study.contributors]:
+        yield f"No features were proposed by {listed(others)}."
+
+
+def _design(design: Design) -> str:
+    if design.validation:
+        return (
+            f"{design.test:.0%} of people were held out for testing, and models were tuned on a "
+            f"further {design.validation:.0%}"
+        )
+    tuning = f"models were tuned by {design.folds}-fold cross-validation"
+    if design.test:
+        return f"{design.test:.0%} of people were held out for testing, and {tuning} on the rest"
+    return f"{tuning}, which also gave the internal estimate"
+
+
+def _development(results: Results) -> Iterator[str]:
+    study = results.study
+    if study.models or study.parsimonious:
+        released = {key.developed_at for key in results.network.developments}
+        developers = listed([site for site in study.sites if site in released], 60) or "no site"
+        yield f"Models were developed separately at {developers}."
+        yield "The baseline used age in years and sex."
+        for learner in study.models:
+            grid = "; ".join(
+                f"{name} {', '.join(str(value).removesuffix('.0') for value in values)}"
+                for name, values in learner.grid.items()
+            )
+            name = LEARNERS.get(learner.name, learner.name)
+            name += " logistic regression" * (learner.name == "lasso")
+            yield f"{name} was fitted" + (f" (grid: {grid})." if grid else ".")
+        if study.parsimonious:
+            yield f"A parsimonious LASSO model had at most {study.parsimonious} predictors."
+        if compared := study.compare_designs:
+            names = listed([design_label(design.name) for design in compared.designs], 20)
+            yield f"Designs were compared with {counted(compared.repeats, 'repeat')} each: {names}."
+        else:
+            yield f"At each site, {_design(study.design)}."
+            if study.repeats > 1:
+                yield f"This was repeated with {study.repeats} different splits."
+        yield (
+            f"Splits and folds were by person, stratified by outcome (seed {study.seed}). "
+            "Preprocessing was learned from training rows only."
+        )
+        weights = {w for learner in study.models for w in learner.grid.get("positive_weight", ())}
+        if weights - {1}:
+            yield "XGBoost weighted the outcome class as its grid says. No rows were resampled."
+        else:
+            yield "Classes were not rebalanced."
+    if study.comparators:
+        yield f"Existing models were validated unchanged: {listed(list(study.comparators), 50)}."
+        for name, each in study.comparators.items():
+            if each.developed_at in study.sites:
+                yield f"{name} was not validated at {each.developed_at}, where it was developed."
+    yield "Each model gives the probability of the outcome; no threshold was chosen."
+
+
+def _validation(study: Study) -> Iterator[str]:
+    validators = listed(study.sites_that("validate"), 60) or "no site"
+    yield (
+        "In iterative pairwise external validation, each released model was applied unchanged at "
+        f"every other validating site ({validators}), with the same definitions."
+    )
+    if study.has_supersets:
+        yield (
+            "A superset model was validated at a proposing site on its held-out rows only. Other "
+            "models were validated both on those and on the whole population, and feature sets "
+            "were compared on the held-out rows."
+        )
+    if groups := [*study.subgroups, *study.validation_targets]:
+        yield f"Models were also evaluated in {listed(groups, 60)}."
+    if study.leave_one_out:
+        weights = (
+            "equal weights" if study.leave_one_out == "uniform" else "weights by internal AUROC"
+        )
+        yield f"At each site, the mean risk of the other sites' models ({weights}) was validated."
+    if study.recalibration:
+        yield (
+            "Each validating site also refitted the intercept and slope on the logit scale, and "
+            "judged this recalibration by cross-fitting. Discrimination is always the raw model's."
+        )
+    if study.context:
+        yield (
+            "Case mix was described by the SD of the log odds and the model-based c-statistic. "
+            "Where a site had a test set, visiting models were compared with its own on those rows "
+            "by DeLong's paired test."
+        )
+    yield (
+        f"A result was flagged if {LARGE_UNRECORDED_WEIGHT:.0%} or more of the model's weight lay "
+        "on features that the site hardly or never records."
+    )
+
+
+def _statistics(study: Study) -> Iterator[str]:
+    how = "DeLong's method" if study.interval == "delong" else "2,000 stratified bootstrap samples"
+    yield (
+        f"Discrimination was measured by AUROC, with 95% intervals from {how}, and by AUPRC. "
+        "Calibration was measured by the Brier score, the E-statistic, calibration in the large, "
+        "and the calibration intercept and slope; clinical use by net benefit."
+    )
+    if any(design.folds and not design.test for design, _ in study.splits):
+        yield "Cross-validated estimates show the mean ± 1.96 SD over folds, and were never pooled."
+    yield (
+        "Each model's external AUROCs (on the logit scale) and calibration slopes were pooled by "
+        "random-effects meta-analysis, with REML and the Hartung-Knapp interval, its variance "
+        "factor floored at 1. Standard errors of the AUROC came from the width of its interval. "
+        "Prediction intervals needed three results. Models were ranked by mean external AUROC, "
+        "adjusted by least squares for the sites that each one met; the best one's results are "
+        "somewhat flattered by that choice. Paired t-tests used one value for each site."
+    )
+
+
+def _disclosure(results: Results) -> Iterator[str]:
+    widths = sorted({results.study.k, *results.network.band_widths.values()})
+    k = " or ".join(map(str, widths))
+    yield (
+        f"No patient-level data left a site. Counts were released in bands of {k}, the lowest of "
+        f"which is hidden. A metric, coefficient or leaf needed more than {k} people with the "
+        "outcome and as many without. Metrics that depend on incidence were reweighted to the "
+        "banded counts, and models were evaluated as released, after rounding and pruning. "
+        "An AUROC from very few people was rounded to two decimals."
+    )

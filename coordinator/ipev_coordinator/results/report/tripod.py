@@ -1,0 +1,77 @@
+"""Where the report answers each item of TRIPOD+AI (Collins and others, BMJ 2024;385:e078378)."""
+
+from typing import NamedTuple
+
+from ipev_protocol.study.definition import Study
+
+
+class Item(NamedTuple):
+    """`section` is where the report answers it, and `to_add` what only the authors can say."""
+
+    number: str
+    topic: str
+    section: str = ""
+    to_add: str = ""
+
+
+_ITEMS = (
+    Item("1", "Title", to_add="Name the population, the outcome and the kind of study."),
+    Item("2", "Abstract", "findings", "Write the abstract."),
+    Item("3a", "Context and rationale", to_add="Explain the need, and cite existing models."),
+    Item("3b", "Intended population and use", to_add="Say who would use the model, and when."),
+    Item("3c", "Health inequalities", to_add="Describe those that are known."),
+    Item("4", "Objectives", to_add="State them."),
+    Item("5a", "Sources of data", to_add="Describe each database, and why it was chosen."),
+    Item("5b", "Dates", "methods", "Give the years that each database covers."),
+    Item("6a", "Setting", to_add="Give each site's country and kind of care."),
+    Item("6b", "Eligibility", "methods"),
+    Item("6c", "Treatments received", to_add="Describe any that matter."),
+    Item("7", "Data preparation", "methods", "Describe each site's mapping and quality checks."),
+    Item("8a", "Outcome", "methods", "Say why it was chosen, and how it was validated."),
+    Item("8b, c", "Outcome assessors and blinding", to_add="Say how outcomes came to be recorded."),
+    Item("9a", "Choice of predictors", "methods"),
+    Item("9b", "Definition of predictors", "methods"),
+    Item("9c", "Predictor assessors", to_add="Say whether any predictor rests on judgement."),
+    Item("10", "Sample size", "methods", "Say why it is enough."),
+    Item("11", "Missing data", "methods"),
+    Item("12a", "Use and partition of the data", "methods"),
+    Item("12b", "Handling of predictors", "methods"),
+    Item("12c", "Model type, tuning and internal validation", "methods", "Say why these."),
+    Item("12d", "Handling of heterogeneity", "methods"),
+    Item("12e", "Measures and plots", "methods"),
+    Item("12f", "Model updating", "methods"),
+    Item("12g", "How predictions were calculated", "models"),
+    Item("13", "Class imbalance", "methods"),
+    Item("14", "Fairness", to_add="Describe how it was addressed."),
+    Item("15", "Model output", "methods"),
+    Item("16", "Development against evaluation data", "people", "Compare the sites' settings."),
+    Item("17", "Ethical approval", to_add="Name each site's board, and the consent or waiver."),
+    Item("18a", "Funding", to_add="Give the sources and their role."),
+    Item("18b", "Conflicts of interest", to_add="Declare them."),
+    Item("18c", "Protocol", "files", "Say where the signed study is published."),
+    Item("18d", "Registration", to_add="Give the register and number."),
+    Item("18e", "Data sharing", to_add="Say how each site's data can be reached."),
+    Item("18f", "Code sharing", "files"),
+    Item("19", "Patient and public involvement", to_add="Describe it, or say there was none."),
+    Item("20a", "Flow of participants", "people", "Summarise follow-up, if it applies."),
+    Item("20b", "Characteristics at each site", "people", "Add key dates and follow-up time."),
+    Item("20c", "Comparison of case mix", "people"),
+    Item("21", "People and events in each analysis", "performance"),
+    Item("22", "The full model", "models", "State any limits on its reuse."),
+    Item("23a", "Performance, with intervals", "performance"),
+    Item("23b", "Heterogeneity between sites", "performance"),
+    Item("24", "Results of updating", "calibration"),
+    Item("25", "Interpretation", to_add="Interpret the results, fairness included."),
+    Item("26", "Limitations", to_add="Discuss them."),
+    Item("27a, b, c", "Use in care, and next steps", to_add="Discuss inputs, users and research."),
+)
+
+
+def checklist(study: Study) -> list[Item]:
+    no_updating = {"section": "", "to_add": "Say that no model was updated."}
+    return [
+        item._replace(**no_updating)
+        if item.number in ("12f", "24") and not study.recalibration
+        else item
+        for item in _ITEMS
+    ]

@@ -1,0 +1,1 @@
+"""A study's verified releases as tables, and the words for them."""

@@ -1,0 +1,51 @@
+"""ROC, precision-recall, calibration and net-benefit points, all from a released risk table."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ipev_coordinator.results.tables.measurements import AGE_SEX_COLUMNS, RISK_COLUMNS
+
+# With fewer bins a line would suggest a shape that the data do not show, so only points are drawn.
+FEWEST_BINS_FOR_A_CURVE = 5
+
+
+def risk_curves(risk_table: NDArray[np.float64], incidence: float) -> pd.DataFrame:
+    """One row for each bin, riskiest first. Everyone above `threshold` counts as positive.
+
+    Two models' bins add up to slightly different totals, so they share the cell's `incidence`.
+    """
+    bins = dict(zip(RISK_COLUMNS, risk_table[np.argsort(-risk_table[:, 0])].T, strict=True))
+    events, non_events, threshold = bins["events"], bins["non_events"], bins["lower"]
+    sensitivity, false_positive_rate = (each.cumsum() / each.sum() for each in (events, non_events))
+    true, false = incidence * sensitivity, (1 - incidence) * false_positive_rate
+    # Rounding can bring an edge up to 1, where a false alarm's cost has no bound.
+    odds = threshold / np.where(threshold < 1, 1 - threshold, np.nan)
+    return pd.DataFrame(
+        {
+            "threshold": threshold,
+            "rows": events + non_events,
+            "predicted": bins["mean_risk"],
+            "observed": events / (events + non_events),
+            "sensitivity": sensitivity,
+            "false_positive_rate": false_positive_rate,
+            "precision": true / (true + false),
+            "net_benefit": true - false * odds,
+            "treat_all": incidence - (1 - incidence) * odds,
+        }
+    )
+
+
+def age_sex_calibration(table: NDArray[np.float64]) -> pd.DataFrame:
+    bins = pd.DataFrame(table, columns=AGE_SEX_COLUMNS)
+    start, end = bins["age_from"], bins["age_below"]
+    # The outer groups are open, so they are drawn just beyond their one known edge.
+    age = ((start + end) / 2).where(start > 0, end - 2.5).fillna(start.where(start > 0) + 2.5)
+    return pd.DataFrame(
+        {
+            "sex": np.where(bins["male"] == 1, "Male", "Female"),
+            "age": age,
+            "predicted": bins["mean_risk"],
+            "observed": bins["events"] / (bins["events"] + bins["non_events"]),
+        }
+    )

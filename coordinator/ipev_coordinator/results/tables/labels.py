@@ -1,0 +1,113 @@
+"""The words and scales by which readers know metrics, models and rows."""
+
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from ipev_protocol.planning.plan import AGE_SEX_SET, ModelKey
+from ipev_protocol.study.definition import ALL_SITES, IMPORTED, OTHER_SITES
+
+
+class Metric(NamedTuple):
+    """`best` is the end of the scale that is better, or the value that is ideal."""
+
+    label: str
+    best: Literal["high", "low"] | float
+    decimals: int = 3
+
+
+METRICS = {
+    "auroc": Metric("AUROC", "high"),
+    "auprc": Metric("AUPRC", "high"),
+    "brier": Metric("Brier score", "low", 4),
+    "e_avg": Metric("E-statistic (mean)", "low", 4),
+    "e_90": Metric("E-statistic (90th percentile)", "low", 4),
+    "calibration_slope": Metric("Calibration slope", 1.0, 2),
+    "calibration_intercept": Metric("Calibration intercept", 0.0, 2),
+    "calibration_in_the_large": Metric("Calibration in the large", 0.0, 2),
+    "observed_expected": Metric("Observed ÷ expected", 1.0, 2),
+    "model_based_c": Metric("Model-based c-statistic", "high"),
+    "log_odds_sd": Metric("SD of the log odds", "high", 2),
+    "unrecorded_weight": Metric("Weight on unrecorded features", "low", 2),
+}
+LEARNERS = {
+    "lasso": "LASSO",
+    "random_forest": "Random forest",
+    "adaboost": "AdaBoost",
+    "xgboost": "XGBoost",
+    "naive_bayes": "Naive Bayes",
+}
+FEATURE_SETS = {
+    "all": "all features",
+    "local": "local features",
+    "union": "union superset",
+    "intersect": "intersect superset",
+    "parsimonious": "parsimonious",
+    AGE_SEX_SET: "age and sex",
+    IMPORTED: "existing model",
+}
+ROWS = {
+    "all": "whole population",
+    "test": "held-out rows",
+    "cv": "cross-validated",
+    "train": "training rows (optimistic)",
+}
+ORIGINS = {
+    OTHER_SITES: "Other sites' average",
+    ALL_SITES: "All sites' average",
+    IMPORTED: "Imported",
+}
+
+
+def recipe_label(model: str, feature_set: str) -> str:
+    if feature_set == AGE_SEX_SET:
+        return "Age and sex"
+    name = model if feature_set == IMPORTED else LEARNERS.get(model, model)
+    return f"{name}, {FEATURE_SETS[feature_set]}"
+
+
+def origin_label(developed_at: str) -> str:
+    return ORIGINS.get(developed_at, developed_at)
+
+
+def model_label(key: ModelKey) -> str:
+    if key.developed_at == IMPORTED:
+        return key.model
+    return f"{origin_label(key.developed_at)} ({recipe_label(key.model, key.feature_set)})"
+
+
+def design_label(name: str) -> str:
+    if name.startswith("cv"):
+        folds, _, test = name[2:].partition("_")
+        return f"{folds}-fold CV" + (" + test set" if test else "")
+    named = {"none": "No validation (optimistic)", "validation_test": "Validation + test set"}
+    return named.get(name, "Not developed here")
+
+
+def number(value: float, decimals: int = 3, signed: bool = False) -> str:
+    if pd.isna(value):
+        return "–"
+    rounded = round(value, decimals) + 0.0
+    return f"{rounded:{'+' if signed and rounded else ''},.{decimals}f}".replace("-", "−")
+
+
+def three_figures(value: float) -> str:
+    """As sites release errors and Brier scores."""
+    return "–" if pd.isna(value) else f"{value:#.3g}".replace("-", "−")
+
+
+def interval(value: float, lower: float, upper: float, decimals: int = 3) -> str:
+    if pd.isna(lower):
+        return number(value, decimals)
+    return f"{number(value, decimals)} ({number(lower, decimals)} to {number(upper, decimals)})"
+
+
+def listed(words: list[str], most: int = 8) -> str:
+    """Join words as a sentence would."""
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

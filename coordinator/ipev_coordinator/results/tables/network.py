@@ -1,0 +1,135 @@
+"""A study's signed documents, verified and matched to the steps of its plan."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from ipev_coordinator.results.tables.measurements import Measurements, measure
+from ipev_protocol.errors import IpevError, Untrusted
+from ipev_protocol.planning.plan import ModelKey, Step, plan_network
+from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.releases.evaluations import FeatureUse
+from ipev_protocol.releases.release import (
+    Body,
+    Development,
+    Proposal,
+    Release,
+    StepKind,
+    Validation,
+)
+from ipev_protocol.study.definition import Study
+from ipev_protocol.trust.signing import Envelope, fingerprint
+
+BodyT = TypeVar("BodyT")
+
+
+@dataclass
+class Network:
+    """`envelopes` holds every document once. The mappings are by a release's digest."""
+
+    study: Study
+    envelopes: list[Envelope]
+    progress: Progress = field(default_factory=Progress)
+    bodies: dict[str, Body] = field(default_factory=dict)
+    measurements: dict[str, Measurements] = field(default_factory=dict)
+    feature_use: dict[str, FeatureUse] = field(default_factory=dict)
+    band_widths: dict[str, int] = field(default_factory=dict)
+
+    def add(self, release: Release, envelope: Envelope) -> None:
+        receipt, body = Receipt.of(release, envelope), release.body
+        self.progress.add(receipt)
+        self.band_widths[release.site] = release.k
+        if isinstance(body, Development | Validation):
+            self.measurements[receipt.digest] = measure(body, release.k)
+            self.feature_use[receipt.digest] = body.feature_use
+        if not isinstance(body, Validation):
+            self.bodies[receipt.digest] = body
+
+    @cached_property
+    def _steps(self) -> dict[StepKind, list[Step]]:
+        by_kind = defaultdict(list)
+        for steps in plan_network(self.study, self.progress).values():
+            for step in steps:
+                by_kind[step.kind].append(step)
+        return by_kind
+
+    def steps(self, *kinds: StepKind) -> list[Step]:
+        return [step for kind in kinds or list(self._steps) for step in self._steps.get(kind, ())]
+
+    def body(self, step: Step, expect: type[BodyT]) -> BodyT | None:
+        body = self.bodies.get(release_of(step))
+        return body if isinstance(body, expect) else None
+
+    def finished(self, kind: StepKind, expect: type[BodyT]) -> Iterator[tuple[Step, BodyT]]:
+        for step in self.steps(kind):
+            if body := self.body(step, expect):
+                yield step, body
+
+    @cached_property
+    def developments(self) -> dict[ModelKey, Development]:
+        finished = self.finished("develop", Development)
+        return {step.model: body for step, body in finished if step.model}
+
+    @cached_property
+    def concept_names(self) -> dict[int, str]:
+        """Where vocabularies disagree on a name, the site that comes first in the roster wins."""
+        names: dict[int, str] = {}
+        proposals = (body.names for _, body in self.finished("propose", Proposal))
+        for each in reversed([*proposals, *(body.names for body in self.developments.values())]):
+            names.update(each)
+        return names
+
+
+def release_of(step: Step) -> str:
+    """The digest of the release that finished this step, or nothing."""
+    return step.receipt.digest if step.state == "done" and step.receipt else ""
+
+
+def verify(envelopes: Iterable[Envelope], lead: str | None = None) -> Network:
+    """Check every signature. `lead` is the lead's public key, or its fingerprint."""
+    documents = list({(each.digest, each.signature): each for each in envelopes}.values())
+    study, *earlier = _versions([each for each in documents if each.type == "study"], lead)
+    network = Network(study, documents)
+    for envelope in documents:
+        if envelope.type == "retry":
+            network.progress.allow(open_retry(envelope, study))
+        elif envelope.type != "study" and (release := _open(envelope, study, earlier)):
+            network.add(release, envelope)
+    return network
+
+
+def _versions(envelopes: Sequence[Envelope], lead: str | None) -> list[Study]:
+    """Every version of the one study, newest first."""
+    if not envelopes:
+        raise IpevError(
+            "These documents hold no study. Use the releases folder of a results folder, "
+            "as `ipev run` or `ipev study results` writes it."
+        )
+    signer = envelopes[0].signer
+    if lead is not None and lead.strip().lower() not in (signer, fingerprint(signer)):
+        raise Untrusted(
+            "unknown_signer",
+            f"The study is signed by {fingerprint(signer)}, which is not the key that you "
+            "expect. Check the fingerprint with the study lead.",
+        )
+    studies = [open_study(envelope, signer) for envelope in envelopes]
+    if len(names := sorted({study.name for study in studies})) > 1:
+        raise IpevError(f"These documents mix the studies {', '.join(names)}. Give one at a time.")
+    if len({study.version for study in studies}) < len(studies):
+        raise Untrusted("forked", "Two different studies carry one version. Tell the study lead.")
+    return sorted(studies, key=lambda study: -study.version)
+
+
+def _open(envelope: Envelope, study: Study, earlier: Sequence[Study]) -> Release | None:
+    """A release that only an earlier version accepts, as from a removed site, no longer counts."""
+    try:
+        return open_release(envelope, study)
+    except Untrusted:
+        for version in earlier:
+            with suppress(Untrusted):
+                open_release(envelope, version)
+                return None
+        raise

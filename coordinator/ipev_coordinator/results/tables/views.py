@@ -1,0 +1,212 @@
+"""A view picks the cells that belong side by side, and so keeps unlike results apart."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ipev_coordinator.results.tables.labels import METRICS, ROWS, design_label
+from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.plan import AGE_SEX_SET, ModelKey, recipes
+from ipev_protocol.study.definition import IMPORTED, OTHER_SITES, TARGET, Study
+
+NOBODY = "nobody"  # Where no site develops and nothing is imported, a view still needs an origin.
+BASELINE = ("lasso", AGE_SEX_SET)
+
+
+@dataclass(frozen=True)
+class View:
+    """`rows` applies to the external cells; the diagonal is always the internal estimate.
+
+    `developed_at` picks the one model that curves, coefficients and the like are drawn for.
+    """
+
+    outcome: str
+    model: str
+    feature_set: str
+    design: str
+    repeat: int
+    developed_at: str
+    group: str
+    rows: str
+    recalibrated: bool
+    metric: str
+
+    @property
+    def recipe(self) -> tuple[str, str]:
+        return self.model, self.feature_set
+
+    def key(self, developed_at: str = "", recipe: tuple[str, str] | None = None) -> ModelKey:
+        model, feature_set = recipe or self.recipe
+        developed_at = developed_at or self.developed_at
+        if feature_set == IMPORTED:
+            return ModelKey(self.outcome, model, IMPORTED, IMPORTED, 1, IMPORTED)
+        return ModelKey(self.outcome, model, feature_set, self.design, self.repeat, developed_at)
+
+    def describe(self, study: Study) -> str:
+        parts = [f"Outcome: {self.outcome}"]
+        if study.subgroups or study.validation_targets:
+            parts.append(f"group: {self.group}")
+        if self.design != IMPORTED and len(study.splits) > 1:
+            parts.append(f"{design_label(self.design)}, repeat {self.repeat}")
+        parts.append(f"external: {ROWS[self.rows]}")
+        return " · ".join([*parts, "recalibrated" if self.recalibrated else "not recalibrated"])
+
+
+def recipes_of(study: Study, outcome: str) -> list[tuple[str, str]]:
+    """Each kind of model for an outcome: the study's own, then existing ones, then the baseline."""
+    own = [(learner.name, name) for learner, name in recipes(study)]
+    existing = [name for name, each in study.comparators.items() if each.outcome == outcome]
+    if study.comparators and not study.sites_that("develop"):
+        own = []
+    return [*own[1:], *((name, IMPORTED) for name in existing), *own[:1]]
+
+
+def origins(study: Study, feature_set: str) -> list[str]:
+    """The rows of one block of a heatmap."""
+    if feature_set == IMPORTED:
+        return [IMPORTED]
+    developers = study.sites_that("develop")
+    averaged = study.leave_one_out and len(set(developers) & set(study.contributors)) > 1
+    return [*developers, OTHER_SITES] if averaged else developers
+
+
+def meets_own_models(study: Study) -> bool:
+    """Whether any model visits a site that has a model of its own to compare it with."""
+    developers = study.sites_that("develop") if recipes(study) else []
+    hosts = set(developers) & set(study.sites_that("validate"))
+    return bool(hosts) and (len(developers) > 1 or bool(study.comparators))
+
+
+def choices(study: Study) -> dict[str, list[Any]]:
+    """The values that each field of a view can take, the usual one first."""
+    every = [recipe for outcome in study.outcomes for recipe in recipes_of(study, outcome)]
+    developers = [origin for _, name in every for origin in origins(study, name)]
+    # The best design for a first look has a test set and folds; `none` comes last.
+    designs = sorted(
+        {design.name: design for design, _ in study.splits}.values(),
+        key=lambda each: (each.name != study.design.name, not each.test, not each.folds),
+    )
+    return {
+        "outcome": list(study.outcomes),
+        "model": list(dict.fromkeys(model for model, _ in every)),
+        "feature_set": list(dict.fromkeys(name for _, name in every)),
+        "design": [design.name for design in designs] if recipes(study) else [IMPORTED],
+        "repeat": sorted({repeat for _, repeat in study.splits}),
+        "developed_at": list(dict.fromkeys(developers)) or [NOBODY],
+        "group": [TARGET, *study.subgroups, *study.validation_targets],
+        "rows": ["test", "all"] if study.selects_features else ["all"],
+        "recalibrated": [False, True] if study.recalibration else [False],
+        "metric": list(METRICS),
+    }
+
+
+def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked: Any) -> View:
+    """Fill in what was not asked for: the outcome with most results, and its best model."""
+    allowed = choices(study)
+    asked = {name: value for name, value in asked.items() if value is not None}
+    for name, value in asked.items():
+        if name not in allowed:
+            raise IpevError(f"A view has no {name!r}. Choose by {', '.join(allowed)}.")
+        if value not in allowed[name]:
+            options = ", ".join(map(str, allowed[name]))
+            raise IpevError(f"This study has no {name} {value!r}. Use one of: {options}.")
+
+    def candidates(outcome: str) -> list[dict[str, str]]:
+        models = [
+            {"model": model, "feature_set": feature_set, "developed_at": origin}
+            for model, feature_set in recipes_of(study, outcome)
+            for origin in origins(study, feature_set) or [NOBODY]
+        ]
+        return [each for each in models if all(asked.get(k, v) == v for k, v in each.items())]
+
+    outcomes = [asked["outcome"]] if "outcome" in asked else allowed["outcome"]
+    if not (outcomes := list(filter(candidates, outcomes))):
+        named = ", ".join(f"{name} {value}" for name, value in asked.items())
+        raise IpevError(f"This study has no model with {named}. Leave one of them out.")
+    # More events settle a tie, since they give the steadiest first look.
+    done = cells[cells["status"] == "ok"].groupby("outcome")["events"].agg(["size", "sum"])
+    standing = {outcome: (size, events) for outcome, size, events in done.itertuples()}
+    outcome = max(outcomes, key=lambda each: standing.get(each, (0, 0)))
+    models = candidates(outcome)
+    fields: dict[str, Any] = {name: options[0] for name, options in allowed.items()} | models[0]
+    if models[0]["feature_set"] == IMPORTED:
+        fields["rows"] = "all"  # An existing model meets nobody's training rows.
+    fields |= {"outcome": outcome} | asked
+    start = View(**fields)
+    # The best external results first, then whatever has any result at all.
+    tables = (ranking(cells, pooled, start), in_view(cells, start).query("status == 'ok'"))
+    known = [each for table in tables for each in table[list(models[0])].to_dict("records")]
+    if start.recipe != BASELINE:
+        models = [each for each in models if each["feature_set"] != AGE_SEX_SET]
+    return replace(start, **next((each for each in known if each in models), {}))
+
+
+def in_split(table: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The rows for the view's outcome, design and repeat, with the existing models."""
+    split = (table["design"] == view.design) & (table["repeat"] == view.repeat)
+    return table[(table["outcome"] == view.outcome) & (split | (table["design"] == IMPORTED))]
+
+
+def of_recipe(table: pd.DataFrame, recipe: tuple[str, str]) -> pd.DataFrame:
+    return table[(table["model"] == recipe[0]) & (table["feature_set"] == recipe[1])]
+
+
+def of_model(table: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The rows for the view's one model, over every outcome, design and repeat."""
+    return of_recipe(table[table["developed_at"] == view.developed_at], view.recipe)
+
+
+def is_internal_estimate(cells: pd.DataFrame) -> pd.Series:
+    """Results on training rows stand in for one only where the design has no other."""
+    return cells["internal"] & ((cells["rows"] != "train") | (cells["design"] == "none"))
+
+
+def in_view(cells: pd.DataFrame, view: View, every_group: bool = False) -> pd.DataFrame:
+    """One cell for each model at each site."""
+    cells = in_split(cells, view)
+    external = ~cells["internal"] & (cells["rows"] == view.rows)
+    alike = (cells["recalibrated"] == view.recalibrated) & (
+        (cells["group"] == view.group) | every_group
+    )
+    return cells[alike & (external | is_internal_estimate(cells))]
+
+
+def pooled_in_view(pooled: pd.DataFrame, view: View, metric: str = "auroc") -> pd.DataFrame:
+    pooled = in_split(pooled, view)
+    alike = (pooled["group"] == view.group) & (pooled["rows"] == view.rows)
+    return pooled[alike & (pooled["metric"] == metric)]
+
+
+def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFrame:
+    """The sites' data-driven models, best first, as rows of `pooled` with an `adjusted` AUROC.
+
+    No model visits its own site, so the plain average would favour the one from the hardest site.
+    A model with far fewer results than the others comes after them.
+    """
+    pooled = pooled_in_view(pooled, view)
+    by_a_site = ~pooled["developed_at"].isin([OTHER_SITES, IMPORTED])
+    models = pooled[by_a_site & (pooled["feature_set"] != AGE_SEX_SET)]
+    if models.empty:
+        return models.assign(adjusted=0.0)
+    visits = in_view(cells, replace(view, recalibrated=False))
+    visits = visits[~visits["internal"] & (visits["status"] == "ok")]
+    name = ["model", "feature_set", "developed_at"]
+    aurocs = visits.pivot(index=name, columns="validated_at", values="auroc")
+    aurocs = aurocs.loc[pd.MultiIndex.from_frame(models[name])].dropna(axis=1, how="all")
+    models = models.assign(
+        adjusted=_row_effects(aurocs.to_numpy()), tested=models["sites"] > models["sites"].max() / 2
+    )
+    return models.sort_values(["tested", "adjusted"], ascending=False, kind="stable")
+
+
+def _row_effects(values: np.ndarray) -> np.ndarray:
+    """Least squares for value = row + column. Rows that share no column keep their means."""
+    columns = np.zeros(values.shape[1])
+    for _ in range(200):
+        rows = np.nanmean(values - columns, axis=1)
+        columns, earlier = np.nanmean(values - rows[:, None], axis=0), columns
+        if np.abs(columns - earlier).max() < 1e-9:
+            break
+    return (rows + columns.mean()).round(8)

@@ -1,0 +1,111 @@
+"""Opens the store, brings its schema up to date, and hands out transactions."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+
+from ipev_protocol.errors import IpevError
+
+SQLITE_FILE = "coordinator.sqlite"
+_MIGRATION_LOCK = 0x69706576  # Any number that is ours among PostgreSQL's advisory locks.
+
+
+class Database:
+    def __init__(self, folder: Path, url: str | None = None) -> None:
+        self.engine = _postgresql(url) if url else _sqlite(folder / SQLITE_FILE)
+        # SQLite has one writer, and lets the others poll for their turn. A lock is a fairer queue.
+        self._turn: AbstractContextManager[Any] = nullcontext() if url else threading.Lock()
+        try:
+            self._migrate()
+        except exc.DBAPIError as error:
+            self.close()
+            reason = " ".join(str(error.orig).split())
+            raise IpevError(
+                f"Cannot open the coordinator's database: {reason}. Check that it is running, "
+                "and that this account may create tables in it."
+            ) from None
+        except CommandError:
+            self.close()
+            raise IpevError(
+                "The database was upgraded by a newer ipev. Install that version, or restore the "
+                "backup from before the upgrade."
+            ) from None
+
+    def reading(self) -> Connection:
+        return self.engine.connect()
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that is on disk when the block ends."""
+        with self._turn, self.engine.begin() as connection:
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self) -> None:
+        config = Config()
+        scripts = Path(__file__).with_name("migrations")
+        config.set_main_option("script_location", str(scripts).replace("%", "%%"))
+        with _ALEMBIC, self.writing() as connection:
+            if connection.dialect.name == "postgresql":
+                connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+_ALEMBIC = threading.Lock()  # Alembic keeps its context in a global.
+
+
+def insert_if_new(connection: Connection, table: Table, **values: Any) -> bool:
+    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    statement = insert(table).values(values).on_conflict_do_nothing().returning(table.c[0])
+    return connection.execute(statement).first() is not None
+
+
+def _sqlite(path: Path) -> Engine:
+    path.touch(mode=0o600)
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.isolation_level = None  # `writing` begins each transaction itself.
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgresql(address: str) -> Engine:
+    try:
+        url = make_url(address)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    if not url or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise IpevError(
+            "--database takes a URL like postgresql://USER:PASSWORD@HOST/NAME. "
+            "Leave it out to use SQLite."
+        )
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            pool_size=10,
+            max_overflow=30,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise IpevError(
+            'PostgreSQL needs its driver. Run: pip install "ipev[postgresql]"'
+        ) from None

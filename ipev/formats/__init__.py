@@ -1,0 +1,1 @@
+"""Reads users' files: studies, cohorts, feature settings and models."""

@@ -1,0 +1,1 @@
+"""The coordinator's client, which sites and leads share."""

@@ -1,0 +1,1 @@
+"""What each site should do next, and what counts as done."""

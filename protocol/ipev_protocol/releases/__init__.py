@@ -1,0 +1,1 @@
+"""Everything that a site can release. What these schemas do not list cannot leave."""

@@ -1,0 +1,1 @@
+"""What a study says: its people, features, learners, designs and roster."""

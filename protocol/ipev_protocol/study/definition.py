@@ -1,0 +1,214 @@
+"""A study: the scientific settings, and the roster and version that the lead signs with them."""
+
+from datetime import UTC, date, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from ipev_protocol.atlas import CohortDefinition
+from ipev_protocol.document import Document, Name, digest_of
+from ipev_protocol.releases.release import BandWidth
+from ipev_protocol.study.designs import NO_VALIDATION, Design, DesignComparison
+from ipev_protocol.study.features import AGE_SEX, DEFAULT_FEATURES, FeatureSettings
+from ipev_protocol.study.learners import Learner
+from ipev_protocol.study.models import CovariateId, LinearModel
+from ipev_protocol.study.population import PopulationSettings
+from ipev_protocol.trust.signing import PublicKey, Signable
+
+TARGET = "target"
+# These stand where a developing site's name would, for models that no one site developed.
+OTHER_SITES = "other_sites"
+ALL_SITES = "all_sites"
+IMPORTED = "imported"
+
+Role = Literal["develop", "validate"]
+FeatureSet = Literal["all", "local", "union", "intersect"]
+SUPERSETS = ("union", "intersect")
+
+# Control characters could repaint the terminal in which a steward reviews the study, and format
+# characters reorder its text. The two joiners do neither, and Persian and emoji need them.
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+OneLine = Annotated[
+    str, StringConstraints(max_length=500, pattern=rf"^(?:[^\p{{Cc}}\p{{Cf}}]|[{_JOINERS}])*$")
+]
+ConceptIds = Annotated[
+    tuple[Annotated[int, Field(gt=0, lt=2**31)], ...], Field(min_length=1, max_length=10_000)
+]
+
+
+class RosterEntry(Document):
+    roles: tuple[Role, ...] = ("develop", "validate")
+    key: PublicKey | None = None
+
+
+class Preprocessing(Document):
+    min_fraction: float = Field(0.001, ge=0, le=0.5)
+    normalize: bool = True
+    remove_redundancy: bool = True
+
+
+class Selection(Document):
+    chi_square_p: float = Field(0.01, gt=0, le=1)
+    pnf: float = Field(1.5, ge=0, lt=2)
+    by: Literal["covariate", "concept"] = "covariate"
+
+
+class Comparator(Document):
+    """An existing model, validated for one outcome at every site but the one that developed it."""
+
+    outcome: Name
+    developed_at: Name | None = None
+    model: LinearModel
+    covariate_names: dict[CovariateId, OneLine] = Field(default_factory=dict)
+
+
+class StudyDraft(Signable):
+    """What a study file says. Posting adds the lead, the version and the sites' keys."""
+
+    name: Name
+    title: OneLine = ""
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    target: CohortDefinition
+    outcomes: dict[Name, CohortDefinition] = Field(min_length=1, max_length=200)
+    subgroups: dict[Name, CohortDefinition] = Field(default_factory=dict, max_length=50)
+    validation_targets: dict[Name, CohortDefinition] = Field(default_factory=dict, max_length=10)
+    sample: int | None = Field(None, ge=100)
+    population: PopulationSettings = PopulationSettings()
+    table1: dict[Name, ConceptIds] = Field(default_factory=dict, max_length=100)
+
+    features: FeatureSettings = DEFAULT_FEATURES
+    preprocessing: Preprocessing = Preprocessing()
+    feature_sets: tuple[FeatureSet, ...] = Field(("all",), min_length=1)
+    selection: Selection = Selection()
+    models: tuple[Learner, ...] = (Learner(name="lasso"),)
+    design: Design = Design(test=0.25, folds=3)
+    repeats: int = Field(1, ge=1, le=10)
+    compare_designs: DesignComparison | None = None
+
+    parsimonious: int | None = Field(None, ge=2, le=100)
+    leave_one_out: Literal["uniform", "auroc"] | None = None
+    comparators: dict[Name, Comparator] = Field(default_factory=dict, max_length=50)
+    interval: Literal["delong", "bootstrap"] = "delong"
+    recalibration: bool = True
+    context: bool = False
+
+    k: BandWidth = 10
+    sites: dict[Name, RosterEntry] = Field(default_factory=dict, max_length=500)
+    contributors: tuple[Name, ...] | None = None
+    expires: date | None = None
+
+    @property
+    def splits(self) -> list[tuple[Design, int]]:
+        """Each design, with each of its repeats counted from 1."""
+        compared = self.compare_designs
+        designs = compared.designs if compared else (self.design,)
+        repeats = compared.repeats if compared else self.repeats
+        return [(design, repeat) for design in designs for repeat in range(1, repeats + 1)]
+
+    @property
+    def selects_features(self) -> bool:
+        return bool(self.models) and self.feature_sets != ("all",)
+
+    @property
+    def has_supersets(self) -> bool:
+        return bool(self.models) and any(name in SUPERSETS for name in self.feature_sets)
+
+    @property
+    def cohorts(self) -> list[CohortDefinition]:
+        named = (self.outcomes, self.subgroups, self.validation_targets)
+        return [self.target, *(cohort for group in named for cohort in group.values())]
+
+    @property
+    def feature_settings(self) -> list[FeatureSettings]:
+        """Every different set of features that a site extracts."""
+        own = [self.features, AGE_SEX] if self.models or self.parsimonious else []
+        every = [*own, *(comparator.model.features for comparator in self.comparators.values())]
+        return list({digest_of(settings): settings for settings in every}.values())
+
+    @model_validator(mode="after")
+    def _check_science(self) -> Self:
+        if self.design.name == "none":
+            raise ValueError(f"design: {NO_VALIDATION}")
+        if not (self.models or self.parsimonious or self.comparators):
+            raise ValueError("models: there is nothing to run. Name a learner or a comparator")
+        if self.selects_features and not all(design.test for design, _ in self.splits):
+            raise ValueError(
+                "feature_sets: selecting features needs a design with a test set, or the "
+                "selection would leak into the estimate. Use design: {test: 0.2, folds: 5}"
+            )
+        for name, comparator in self.comparators.items():
+            if comparator.outcome not in self.outcomes:
+                raise ValueError(
+                    f"comparators.{name}.outcome: use one of {', '.join(self.outcomes)}"
+                )
+            for covariate in comparator.model.coefficients:
+                if not comparator.model.features.defines(covariate):
+                    raise ValueError(
+                        f"comparators.{name}.features: these settings do not define the model's "
+                        f"covariate {covariate}. Add analysis {covariate % 1000} to them"
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        reserved_sites = [OTHER_SITES, ALL_SITES, IMPORTED]
+        for key, names in {
+            "models": [learner.name for learner in self.models],
+            "feature_sets": self.feature_sets,
+            "outcomes": self.outcomes,
+            "comparators": self.comparators,
+            "subgroups": [TARGET, *self.subgroups, *self.validation_targets],
+            "sites": [*reserved_sites, *self.sites],
+            "contributors": self.contributors or (),
+        }.items():
+            # Names become file names, and some file systems ignore letter case.
+            folded = [name.lower() for name in names]
+            for name in folded:
+                if folded.count(name) > 1:
+                    raise ValueError(f"{key}: the name {name!r} is already taken. Use another")
+        for name in self.contributors or ():
+            if self.sites and name not in self.sites:
+                raise ValueError(f"contributors: {name!r} is not under sites. Add it or remove it")
+        return self
+
+
+class Study(StudyDraft):
+    """One signed version. An amendment, a withdrawal included, is the next version."""
+
+    message_type = "study"
+
+    lead: PublicKey
+    version: int = Field(ge=1, le=100_000)
+    contributors: tuple[Name, ...]
+    expires: date
+    withdrawn: bool = False
+
+    @model_validator(mode="after")
+    def _check_roster(self) -> Self:
+        if not self.sites:
+            raise ValueError("sites: a study needs at least one site")
+        if len(self.site_keys) < len(self.sites):
+            raise ValueError("sites: every site needs a key of its own")
+        return self
+
+    @property
+    def id(self) -> str:
+        return study_id(self.lead, self.name)
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires < datetime.now(UTC).date()
+
+    @property
+    def site_keys(self) -> dict[str, str]:
+        """The name of the site that holds each key."""
+        return {site.key: name for name, site in self.sites.items() if site.key}
+
+    def sites_that(self, role: Role) -> list[str]:
+        return [name for name, site in self.sites.items() if role in site.roles]
+
+
+def study_id(lead: str, name: str) -> str:
+    """Two leads may use one name, so a study is known by both."""
+    return digest_of(lead, name)[:32]

@@ -1,0 +1,115 @@
+"""The learners that a study may ask for, and the settings that it may search over."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from ipev_protocol.document import Document
+
+LARGEST_GRID = 200
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Takes numbers within `limits`, if it has any, and its `words`."""
+
+    default: tuple[float | str, ...]
+    limits: tuple[float, float] | None = None
+    whole: bool = False
+    words: tuple[str, ...] = ()
+
+    def takes(self, value: float | str) -> bool:
+        if isinstance(value, str) or not self.limits:
+            return value in self.words
+        return self.limits[0] <= value <= self.limits[1] and not (self.whole and value % 1)
+
+    def __str__(self) -> str:
+        kind = "whole numbers" if self.whole else "numbers"
+        numbers = [f"{kind} from {self.limits[0]} to {self.limits[1]}"] if self.limits else []
+        return " or ".join([*self.words, *numbers])
+
+
+# A learner's name is also the name of its module in ipev_agent.learning.learners.
+LEARNERS: dict[str, dict[str, Setting]] = {
+    "lasso": {},
+    "random_forest": {
+        "trees": Setting((100,), (1, 2000), whole=True),
+        "depth": Setting((6, 17), (1, 30), whole=True),
+        "min_split": Setting((2,), (2, 100_000), whole=True),
+        "min_leaf": Setting((10,), (1, 100_000), whole=True),
+        "features": Setting(("sqrt",), (0.001, 1), words=("sqrt", "log2")),
+        "samples": Setting((1,), (0.01, 1)),
+        "criterion": Setting(("gini",), words=("gini", "entropy")),
+    },
+    "adaboost": {
+        "trees": Setting((10, 50), (1, 2000), whole=True),
+        "rate": Setting((1,), (0.001, 2)),
+    },
+    "xgboost": {
+        "trees": Setting((25, 50, 100), (1, 2000), whole=True),
+        "depth": Setting((2, 4), (1, 12), whole=True),
+        "rate": Setting((0.1,), (0.001, 1)),
+        "min_child_weight": Setting((1,), (0, 100_000)),
+        "l2": Setting((1,), (0, 100_000)),
+        "l1": Setting((0,), (0, 100_000)),
+        "positive_weight": Setting((1,), (0.001, 10_000)),
+        "early_stop": Setting((0,), (0, 2000), whole=True),
+    },
+    "naive_bayes": {},
+}
+
+
+class Learner(Document):
+    """Defaults are written into the grid, so that the signed study states every value."""
+
+    name: str
+    grid: dict[str, tuple[float | str, ...]] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        """Accept `lasso` and `{xgboost: {depth: [4, 6], rate: 0.1}}`, as study files have them."""
+        if isinstance(value, str):
+            value = {value: {}}
+        if not isinstance(value, dict):
+            return value
+        if len(value) == 1 and "name" not in value:
+            ((name, grid),) = value.items()
+            value = {"name": name, "grid": grid or {}}
+        name, grid = str(value.get("name")).lower(), value.get("grid", {})
+        if name not in LEARNERS:
+            raise ValueError(f"{name!r} is not a learner. Use {', '.join(LEARNERS)}")
+        if not isinstance(grid, dict):
+            raise ValueError(f"write the settings of {name} as {{setting: [values]}}")
+        given = {key: _listed(values) for key, values in grid.items()}
+        defaults = {key: setting.default for key, setting in LEARNERS[name].items()}
+        return value | {"name": name, "grid": defaults | given}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        settings = LEARNERS[self.name]
+        for key, values in self.grid.items():
+            if key not in settings:
+                known = ", ".join(settings) or "no settings"
+                raise ValueError(f"{key!r} is not a setting of {self.name}, which takes {known}")
+            if not values or not all(map(settings[key].takes, values)):
+                raise ValueError(f"{key} of {self.name} takes {settings[key]}")
+        if math.prod(map(len, self.grid.values())) > LARGEST_GRID:
+            raise ValueError(f"the grid of {self.name} has over {LARGEST_GRID} points. Use fewer")
+        return self
+
+
+def _listed(values: Any) -> list[Any]:
+    return [_typed(value) for value in (values if isinstance(values, list | tuple) else [values])]
+
+
+def _typed(value: Any) -> Any:
+    """YAML reads 1e-2 as text. Words may come in any letter case."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(value)
+    except ValueError:
+        return value.lower()

@@ -1,0 +1,62 @@
+"""Which target entries a model is for, and when an outcome counts."""
+
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ipev_protocol.document import Document
+from ipev_protocol.study.features import Days
+
+AttritionStep = Literal[
+    "start", "study_dates", "first_exposure", "washout", "prior_outcome", "time_at_risk"
+]
+
+
+def _as_identifier(anchor: Any) -> Any:
+    # PatientLevelPrediction writes "cohort start".
+    return anchor.strip().lower().replace(" ", "_") if isinstance(anchor, str) else anchor
+
+
+def _as_iso_date(day: Any) -> Any:
+    # PatientLevelPrediction writes 20100131, which pydantic would take for seconds since 1970.
+    return date.fromisoformat(str(day)) if isinstance(day, int | str) else day
+
+
+Anchor = Annotated[Literal["cohort_start", "cohort_end"], BeforeValidator(_as_identifier)]
+StudyDate = Annotated[date, BeforeValidator(_as_iso_date)]
+Duration = Annotated[Days, Field(ge=0)]
+
+
+class PopulationSettings(Document):
+    """The defaults are PatientLevelPrediction's. The risk window includes both its ends."""
+
+    risk_window: tuple[Days, Days] = (1, 365)
+    start_anchor: Anchor = "cohort_start"
+    end_anchor: Anchor = "cohort_start"
+    restrict_to_cohort_end: bool = False
+    study_start_date: StudyDate | None = None
+    study_end_date: StudyDate | None = None
+    first_exposure_only: bool = False
+    washout_days: Duration = 0
+    remove_prior_outcome: bool = True
+    prior_outcome_lookback_days: Duration = 99_999
+    require_time_at_risk: bool = True
+    min_days_at_risk: Duration = 364
+    keep_all_outcomes: bool = True
+
+    @model_validator(mode="after")
+    def _someone_can_be_at_risk(self) -> Self:
+        start, end = self.risk_window
+        if self.start_anchor == self.end_anchor:
+            if end < start:
+                raise ValueError(f"risk_window ends (day {end}) before it starts (day {start})")
+            if self.require_time_at_risk and self.min_days_at_risk > end - start:
+                raise ValueError(
+                    f"min_days_at_risk is {self.min_days_at_risk}, which nobody can reach in days "
+                    f"{start} to {end}; set it to {end - start} or less"
+                )
+        first, last = self.study_start_date, self.study_end_date
+        if first and last and last <= first:
+            raise ValueError("study_end_date must be later than study_start_date")
+        return self

@@ -1,0 +1,216 @@
+"""The preflight: every problem of a CDM at once, each with its remedy."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ipev_agent.cdm.cohorts import build_cohort
+from ipev_agent.cdm.connection import Cdm
+from ipev_agent.cdm.eras import derived_tables
+from ipev_agent.cdm.features.needs import OF_EVERY_STUDY
+from ipev_agent.cdm.features.queries import COLUMNS
+from ipev_agent.cdm.features.scores import concepts_by_point
+from ipev_agent.cdm.features.vocabulary import concept_rows
+from ipev_agent.cdm.population import study_population, target_entries
+from ipev_agent.cdm.readiness import (
+    Finding,
+    needs_of,
+    only_demographics,
+    scratch_refusal,
+    table_findings,
+    unreadable,
+)
+from ipev_agent.cdm.tables import TABLES
+from ipev_protocol.atlas import CohortDefinition
+from ipev_protocol.errors import Code, StepError
+from ipev_protocol.study.definition import StudyDraft
+from ipev_protocol.study.features import DEFAULT_FEATURES, FeatureSettings
+
+log = logging.getLogger(__name__)
+
+_CONCEPTS_SHOWN = 20
+_DATES_THAT_PLACE = {
+    "observation_period": ["observation_period_start_date", "observation_period_end_date"],
+    **{table: [start] for table, (_, start, _) in COLUMNS.items()},
+}
+
+
+def prepare_cdm(
+    cdm: Cdm, definitions: Iterable[CohortDefinition], feature_settings: Iterable[FeatureSettings]
+) -> list[str]:
+    """Make the CDM ready for a study, or refuse. Return the tables that had to be derived."""
+    findings = _readiness(cdm, list(definitions), list(feature_settings), OF_EVERY_STUDY)
+    _refuse([finding for finding in findings if finding.blocking])
+    for finding in findings:
+        log.log(logging.WARNING if finding.level == "warning" else logging.INFO, finding.text)
+    return sorted(derived_tables(cdm))
+
+
+def prepare_for_inspection(
+    cdm: Cdm, definitions: Iterable[CohortDefinition], feature_settings: Iterable[FeatureSettings]
+) -> list[Finding]:
+    """As `prepare_cdm`, for the commands whose output is compared with that of OHDSI's tools.
+
+    An empty table that would stop a study is read as those tools read it. Show what is returned.
+    """
+    findings = _readiness(cdm, list(definitions), list(feature_settings))
+    if any(finding.blocking and not finding.only_empty for finding in findings):
+        _refuse([finding for finding in findings if finding.blocking])
+    return [_softened(finding, "An agent would refuse this.") for finding in findings]
+
+
+def check_cdm(cdm: Cdm, study: StudyDraft | None) -> list[Finding]:
+    """All that an agent checks, with every other table and the study's counts. Worst first."""
+    if study:
+        findings = _readiness(cdm, study.cohorts, study.feature_settings, OF_EVERY_STUDY)
+    else:
+        default = _readiness(cdm, [], [DEFAULT_FEATURES], OF_EVERY_STUDY)
+        essential = table_findings(cdm, needs_of([], [], OF_EVERY_STUDY), derive=False)
+        findings = [
+            _softened(finding, "It blocks a study that needs it, as the default features do.")
+            if finding.only_empty and finding not in essential
+            else finding
+            for finding in default
+        ]
+    others = [finding for table in TABLES for finding in unreadable(cdm, table, set())]
+    findings += [
+        _softened(finding, "It blocks a study that reads this table.")
+        for finding in dict.fromkeys(others)
+        if finding not in findings
+    ]
+    findings += _metadata(cdm)
+    if study and not any(finding.blocking and not finding.only_empty for finding in findings):
+        findings += _counts(cdm, study)
+    return sorted(findings, key=lambda f: ("blocking", "warning", "info").index(f.level))
+
+
+def _refuse(problems: list[Finding]) -> None:
+    if problems:
+        listed = "".join(f"\n- {problem.text}" for problem in problems)
+        raise StepError(Code.CDM_INVALID, f"The CDM cannot be used as it is:{listed}")
+
+
+def _softened(finding: Finding, note: str) -> Finding:
+    if not finding.blocking:
+        return finding
+    return replace(finding, level="warning", message=f"{finding.message} {note}")
+
+
+def _readiness(
+    cdm: Cdm,
+    definitions: Sequence[CohortDefinition],
+    feature_settings: Sequence[FeatureSettings],
+    also: Iterable[tuple[str, str]] = (),
+) -> list[Finding]:
+    refusal = scratch_refusal(cdm)
+    findings = table_findings(cdm, needs_of(definitions, feature_settings, also), not refusal)
+    if refusal:
+        return [refusal, *findings]
+    if {"concept_id", "standard_concept"} <= cdm.columns("concept"):
+        concepts = {concept for definition in definitions for concept in definition.concept_ids()}
+        for settings in feature_settings:
+            concepts.update(settings.included_concepts, settings.excluded_concepts)
+        findings += _concept_findings(cdm, concepts - {0})
+    if not any(finding.blocking and not finding.only_empty for finding in findings):
+        findings += dict.fromkeys(only_demographics(cdm, feature_settings))
+        uses_dcsi = any(a.name == "Dcsi" for s in feature_settings for a in s.selected())
+        if uses_dcsi and not any(map(len, concepts_by_point(cdm, "Dcsi"))):
+            message = "The vocabulary maps no ICD9CM code of the DCSI, so nobody has that score."
+            findings.append(Finding("warning", message, "Add ICD9CM to your Athena download."))
+    return findings
+
+
+def _concept_findings(cdm: Cdm, concepts: set[int]) -> Iterator[Finding]:
+    if not concepts:
+        return
+    found = concept_rows(cdm, concepts, "standard_concept").to_pydict().values()
+    standard = dict(zip(*found, strict=True))
+    if absent := concepts - standard.keys():
+        yield Finding(
+            "warning",
+            f"Concepts absent from this vocabulary, of {len(concepts):,} named: {_listed(absent)}.",
+            "A cohort finds no record of them. Update the vocabulary, or tell the study lead.",
+        )
+    if other := {concept for concept, flag in standard.items() if flag not in ("S", "C")}:
+        yield Finding(
+            "warning",
+            f"Concepts that are non-standard in this vocabulary: {_listed(other)}.",
+            "Unless they are meant as source concepts, ask the study lead to add their successors.",
+        )
+
+
+def _listed(concepts: set[int]) -> str:
+    shown, more = sorted(concepts)[:_CONCEPTS_SHOWN], len(concepts) - _CONCEPTS_SHOWN
+    return ", ".join(map(str, shown)) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _metadata(cdm: Cdm) -> Iterator[Finding]:
+    def count(rows: str) -> int:
+        return cdm.fetch(f"SELECT COUNT_BIG(*) AS total FROM {rows}")[0][0].as_py()
+
+    if (version := cdm.vocabulary_version()) == "unknown":
+        remedy = "Load the vocabulary table, whose row `None` holds it, or fill in cdm_source."
+        yield Finding("warning", "The vocabulary version is unknown.", remedy)
+    else:
+        yield Finding("info", f"The vocabulary version is {version}.")
+    sources = count("@cdm.cdm_source") if cdm.columns("cdm_source") else 0
+    if sources != 1 and not cdm.problem("cdm_source"):
+        message = f"The table cdm_source has {sources} rows, so a refresh is harder to notice."
+        yield Finding("warning", message, "Give it exactly one row.")
+    if "year_of_birth" in cdm.columns("person"):
+        yield Finding("info", f"The CDM has {count('@cdm.person'):,} people.")
+        if ageless := count("@cdm.person WHERE year_of_birth IS NULL"):
+            message = f"People with no year_of_birth, and so no age features: {ageless:,}."
+            yield Finding("warning", message, "Fill it in, or remove them as the CDM's rules ask.")
+    for table, dates in _DATES_THAT_PLACE.items():
+        needed = ["person_id", *dates]
+        lacking = " OR ".join(f"{column} IS NULL" for column in needed)
+        if set(needed) <= cdm.columns(table) and (rows := count(f"@cdm.{table} WHERE {lacking}")):
+            message = f"Rows of {table} with no {' or '.join(needed)}, which never count: {rows:,}."
+            yield Finding("warning", message, "Fill these in, or remove the rows.")
+
+
+def _counts(cdm: Cdm, study: StudyDraft) -> Iterator[Finding]:
+    groups: dict[str, Mapping[str, CohortDefinition]] = {
+        "target": {"": study.target},
+        "outcome": study.outcomes,
+        "subgroup": study.subgroups,
+        "validation target": study.validation_targets,
+    }
+    entries = None
+    for kind, definitions in groups.items():
+        for name, definition in definitions.items():
+            label = f"The {kind} {name or 'cohort'}"
+            try:
+                rows = build_cohort(cdm, definition).rows
+            except StepError as error:
+                yield Finding("blocking", f"{label} cannot be built. {error}")
+                continue
+            if kind == "target":
+                entries = rows = target_entries(cdm, rows)
+            yield _size(label, rows, essential=kind == "target")
+            if kind == "outcome" and entries and rows:
+                yield _population_size(name, entries, rows, study)
+
+
+def _size(label: str, rows: pa.Table, essential: bool) -> Finding:
+    if rows.num_rows:
+        people = len(pc.unique(rows["subject_id"]))
+        return Finding("info", f"{label} has {rows.num_rows:,} entries of {people:,} people.")
+    remedy = "Compare its concepts with your data; `ipev cdm cohort` counts each rule."
+    return Finding("blocking" if essential else "warning", f"{label} is empty here.", remedy)
+
+
+def _population_size(name: str, entries: pa.Table, rows: pa.Table, study: StudyDraft) -> Finding:
+    last = study_population(entries, rows, study.population).attrition[-1]
+    message = (
+        f"The population for {name} has {last.rows:,} entries of {last.people:,} people; "
+        f"{last.outcome_people:,} people have the outcome in the risk window."
+    )
+    if min(last.outcome_people, last.people - last.outcome_people) > study.k:
+        return Finding("info", message)
+    remedy = f"Results need more than {study.k} people with it and without. Tell the study lead."
+    return Finding("warning", message, remedy)

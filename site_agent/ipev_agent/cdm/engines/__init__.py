@@ -1,0 +1,120 @@
+"""All that differs between database engines. Each has a module with `connect(source)`."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+import pyarrow as pa
+
+from ipev_agent.cdm.source import CdmSource
+from ipev_protocol.errors import Code, StepError
+
+BATCH_ROWS = 1_000_000
+
+# URL scheme: the module here. Its name's first word is the extra that installs its driver.
+SERVERS = {
+    "postgresql": "postgresql",
+    "postgres": "postgresql",
+    "spark": "spark",
+    "sc": "spark_connect",
+    "sqlserver": "sqlserver",
+    "mssql": "sqlserver",
+    "redshift": "redshift",
+    "snowflake": "snowflake",
+    "bigquery": "bigquery",
+    "databricks": "databricks",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """What to write after FROM, in OHDSI SQL."""
+    columns: frozenset[str]
+
+
+class Engine(ABC):
+    """An open connection. It gets SQL in its own dialect, one statement at a time."""
+
+    dialect: str
+    """SqlRender's name for the engine."""
+    remote: bool = True
+    driver_errors: tuple[type[Exception], ...]
+
+    @abstractmethod
+    def run(self, statement: str) -> None: ...
+
+    @abstractmethod
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
+        """At least one batch, so that an empty result has columns too."""
+
+    @abstractmethod
+    def insert(self, name: str, rows: pa.Table) -> None:
+        """Fill an empty scratch table, whose name is given in the engine's dialect."""
+
+    @abstractmethod
+    def find(self, table: str) -> Table | None:
+        """A CDM table with lower-case columns and true dates, or None if it is absent."""
+
+    @abstractmethod
+    def explain(self, error: Exception) -> StepError:
+        """A driver's error, in words that hold no password and no value from a row."""
+
+    def scratch_name(self, name: str) -> str:
+        """What `#name` stands for, in OHDSI SQL. No other connection may get the same table."""
+        return f"#ipev_{name}"
+
+    def change_marks(self) -> list[str]:
+        """Whatever the engine knows, without a scan, that changes when the CDM's tables do."""
+        return []
+
+
+def connect(source: CdmSource) -> AbstractContextManager[Engine]:
+    name = SERVERS.get(source.scheme) if source.scheme else "embedded"
+    if name is None:
+        raise StepError(
+            Code.CDM_UNREACHABLE,
+            f"There is no engine for {source.scheme}:// URLs. Give the path of a folder, zip or "
+            f"DuckDB file, or a URL of one of these kinds: {', '.join(SERVERS)}.",
+        )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Drivers warn of versions as they load.
+            module = import_module(f"{__name__}.{name}")
+    except ImportError as error:
+        extra = name.partition("_")[0]
+        raise StepError(
+            Code.CDM_UNREACHABLE,
+            f"The driver {error.name or name} is not installed. Run: pip install 'ipev[{extra}]'",
+        ) from None
+    return module.connect(source)
+
+
+def quoted(*names: str) -> str:
+    """A qualified name, as standard SQL quotes it."""
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def literal(text: str | Path) -> str:
+    """A string in standard SQL. A warehouse may read a backslash in it as an escape."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def choose_schema(wanted: str | None, marker: str, holders: list[str], default: str) -> str:
+    """Of the schemas that hold the table `marker`, the one that the site means."""
+    name = wanted or default
+    matches = [schema for schema in holders if schema.lower() == name.lower()]
+    if name in holders:
+        return name
+    if matches or (not wanted and len(holders) == 1):
+        return (matches or holders)[0]
+    option = "--cdm-schema" if marker == "person" else "--vocabulary"
+    remedy = (
+        f"These schemas have one: {', '.join(sorted(holders))}. Name one with {option}."
+        if holders
+        else "No schema has one: check that this is the right database."
+    )
+    raise StepError(Code.CDM_INVALID, f"The schema {name} has no table {marker}. {remedy}")

@@ -1,0 +1,300 @@
+"""PostgreSQL, for a role with only SELECT and either TEMP or a scratch schema."""
+
+import io
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+from pyarrow import csv
+
+from ipev_agent.cdm.engines import BATCH_ROWS, Engine, Table, choose_schema, quoted
+from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
+from ipev_agent.cdm.tables import TABLES, VOCABULARY_TABLES, Kind
+from ipev_protocol.errors import Code, StepError
+
+_ARROW_TYPES = {
+    "bool": pa.bool_(),
+    **dict.fromkeys(("int2", "int4", "int8"), pa.int64()),
+    **dict.fromkeys(("float4", "float8", "numeric"), pa.float64()),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+}
+_SETTINGS = {
+    # Ruling out nested loops inflates a plan's cost, which would set off needless compiling.
+    "jit": "off",
+    "DateStyle": "ISO, YMD",
+    "extra_float_digits": "3",
+    "standard_conforming_strings": "on",
+}
+# Errors of these classes are about names, rights and resources, and quote no row.
+_SAFE_CLASSES = ("08", "0A", "25", "3F", "42", "53", "54", "55", "57")
+# A missing privilege, a read-only server, an absent schema.
+_NO_RIGHT = ("42501", "25006", "3F000")
+# A query may sort or hash in several places at once, and each may take `work_mem`.
+_SORTS_AT_ONCE = 16
+
+_CATALOGUE = """
+    SELECT n.nspname, c.relname, c.oid FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE lower(c.relname) = ANY(%s) AND c.relkind IN ('r', 'v', 'm', 'p', 'f')
+      AND c.relpersistence <> 't'
+    ORDER BY c.relname COLLATE "C"
+"""
+_LEFT_BEHIND = """
+    SELECT c.relname, c.relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = %s AND c.relkind IN ('r', 'v') AND pg_get_userbyid(c.relowner) = current_user
+      AND substring(c.relname FROM '^ipev_([0-9]+)_') NOT IN
+          (SELECT pid::text FROM pg_stat_activity WHERE pid <> pg_backend_pid())
+      AND c.relname ~ '^ipev_[0-9]+_'
+"""
+
+
+class PostgreSql(Engine):
+    dialect = "postgresql"
+    driver_errors = (psycopg.Error,)
+
+    def __init__(self, connection: psycopg.Connection, source: CdmSource) -> None:
+        self.connection = connection
+        self.scratch_schema = source.scratch_schema
+        self.prefix = f"ipev_{connection.info.backend_pid}_" if source.scratch_schema else "ipev_"
+        settings = dict(_SETTINGS)
+        if source.threads:
+            settings["max_parallel_workers_per_gather"] = str(source.threads - 1)
+        if source.memory_bytes:
+            share = source.memory_bytes // 1024 // _SORTS_AT_ONCE
+            settings["work_mem"] = f"{min(max(share, 64), 2**21 - 1)}kB"
+        for setting in settings.items():
+            connection.execute("SELECT set_config(%s, %s, false)", setting)
+        self.tables = self._read_catalogue(source)
+        self.remove_scratch()
+
+    def run(self, statement: str) -> None:
+        made = re.search(r"\bCREATE (?:TEMP )?TABLE (\S+)\s+AS\b", statement)
+        if made:
+            self._choose_joins(statement)
+        self.connection.execute(statement.encode())
+        if made and self.scratch_schema:  # SqlRender adds this only for temporary tables.
+            self.connection.execute(f"ANALYZE {made[1]}".encode())
+
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
+        shape = self.connection.execute(f"SELECT * FROM ({query}\n) q LIMIT 0".encode())
+        schema = pa.schema(
+            (column.name, self._arrow_type(column.type_code)) for column in shape.description or ()
+        )
+        yield pa.RecordBatch.from_pylist([], schema)
+        self._choose_joins(query)
+        # Unlike a cursor, COPY may use a parallel plan, and Arrow parses it with no Python objects.
+        with self.connection.cursor().copy(f"COPY ({query}\n) TO STDOUT CSV".encode()) as copy:
+            lines = iter(copy)
+            while text := _joined(islice(lines, BATCH_ROWS)):
+                yield from _parse(text, schema).combine_chunks().to_batches()
+
+    def insert(self, name: str, rows: pa.Table) -> None:
+        with self.connection.cursor().copy(f"COPY {name} FROM STDIN CSV".encode()) as copy:
+            for batch in rows.to_batches(BATCH_ROWS):
+                text = io.BytesIO()
+                csv.write_csv(batch, text, csv.WriteOptions(include_header=False))
+                copy.write(text.getvalue())
+        self.run(f"ANALYZE {name}")
+
+    def find(self, table: str) -> Table | None:
+        if table not in self.tables:
+            return None
+        name, oid = self.tables[table]
+        stored = self.connection.execute(
+            "SELECT attname, atttypid::regtype::text FROM pg_attribute "
+            "WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped",
+            [oid],
+        )
+        columns = {
+            column.lower(): _as_kind(quoted(column), stored_type, TABLES[table][column.lower()])
+            for column, stored_type in stored
+            if column.lower() in TABLES[table]
+        }
+        selection = ", ".join(f"{value} AS {column}" for column, value in columns.items())
+        try:
+            self.run(f"SELECT {selection} FROM {name} LIMIT 0")
+        except psycopg.errors.InsufficientPrivilege:
+            raise StepError(
+                Code.CDM_INVALID,
+                f"The role {self.connection.info.user} may not read {name}. Ask the database's "
+                "owner to grant USAGE on the schema and SELECT on the table.",
+            ) from None
+        view = f"{quoted(self.scratch_schema or 'pg_temp')}.{self.prefix}cdm_{table}"
+        try:
+            self.run(f"CREATE VIEW {view} AS SELECT {selection} FROM {name}")
+        except psycopg.Error as error:
+            if error.sqlstate not in _NO_RIGHT:
+                raise
+            # No study can run without scratch tables, but the check can still look at this one.
+            view = f"(SELECT {selection} FROM {name}) AS {table}"
+        return Table(view, frozenset(columns))
+
+    def explain(self, error: Exception) -> StepError:
+        return _explain(error)
+
+    def scratch_name(self, name: str) -> str:
+        place = f"{quoted(self.scratch_schema)}." if self.scratch_schema else "#"
+        return f"{place}{self.prefix}{name}"
+
+    def change_marks(self) -> list[str]:
+        marks = self.connection.execute(
+            "SELECT t, pg_stat_get_tuples_inserted(t), pg_stat_get_tuples_updated(t), "
+            "pg_stat_get_tuples_deleted(t) FROM unnest(%s::oid[]) t",
+            [[oid for _, oid in self.tables.values()]],
+        )
+        return [str(mark) for mark in marks]
+
+    def remove_scratch(self) -> None:
+        """Drop what this connection made in the scratch schema, and what a killed one left."""
+        if self.scratch_schema:
+            left = self.connection.execute(_LEFT_BEHIND, [self.scratch_schema]).fetchall()
+            for name, kind in left:
+                what = "VIEW" if kind == "v" else "TABLE"
+                self.run(f"DROP {what} IF EXISTS {quoted(self.scratch_schema, name)}")
+
+    def _choose_joins(self, statement: str) -> None:
+        """Allow nested loops only if each of them looks up an index.
+
+        After a few date windows the planner expects one row where there are thousands, and then
+        runs a whole subquery again for each. That turns a tenth of a second into minutes.
+        """
+        self.connection.execute("SET enable_nestloop = on")
+        ((plans,),) = self.connection.execute(f"EXPLAIN (FORMAT JSON) {statement}".encode())
+        if _rescans(plans[0]["Plan"]):
+            self.connection.execute("SET enable_nestloop = off")
+
+    def _arrow_type(self, oid: int) -> pa.DataType:
+        known = self.connection.adapters.types.get(oid)
+        return _ARROW_TYPES.get(known.name if known else "", pa.string())
+
+    def _read_catalogue(self, source: CdmSource) -> dict[str, tuple[str, int]]:
+        # The catalogue, unlike information_schema, tells a missing table from a missing right.
+        found = self.connection.execute(_CATALOGUE, [list(TABLES)]).fetchall()
+        (current,) = self.connection.execute("SELECT current_schema()").fetchall()[0]
+
+        def holders(table: str) -> list[str]:
+            return sorted({schema for schema, name, _ in found if name.lower() == table})
+
+        clinical = choose_schema(
+            source.cdm_schema, "person", holders("person"), current or "public"
+        )
+        vocabulary = clinical
+        if source.vocabulary:
+            vocabulary = choose_schema(source.vocabulary, "concept", holders("concept"), clinical)
+        return {
+            name.lower(): (quoted(schema, name), oid)
+            for schema, name, oid in found
+            if schema == (vocabulary if name.lower() in VOCABULARY_TABLES else clinical)
+        }
+
+
+@contextmanager
+def connect(source: CdmSource) -> Iterator[Engine]:
+    password = source.read_password()
+    try:
+        settings = {"connect_timeout": 20, "application_name": "ipev"}
+        settings |= psycopg.conninfo.conninfo_to_dict(source.location)
+        connection = psycopg.connect(
+            psycopg.conninfo.make_conninfo(**settings),  # type: ignore[arg-type]
+            password=password,
+            client_encoding="utf8",
+            autocommit=True,
+            prepare_threshold=None,
+        )
+    except psycopg.Error as error:
+        reason = str(error).strip().splitlines()[0]
+        raise StepError(
+            Code.CDM_UNREACHABLE,
+            f"PostgreSQL cannot be reached: {reason}. Check the URL, and give the password in "
+            f"{PASSWORD_VARIABLE} or with --password-file.",
+        ) from None
+    with connection:
+        try:
+            engine = PostgreSql(connection, source)
+        except psycopg.Error as error:
+            raise _explain(error) from None
+        try:
+            yield engine
+        finally:
+            with suppress(psycopg.Error):
+                engine.remove_scratch()
+
+
+def _rescans(plan: dict[str, Any]) -> bool:
+    children = plan.get("Plans", [])
+    inner = [child for child in children if child["Parent Relationship"] == "Inner"]
+    if plan["Node Type"] == "Nested Loop" and not _is_lookup(inner[0]):
+        return True
+    return any(map(_rescans, children))
+
+
+def _is_lookup(plan: dict[str, Any]) -> bool:
+    if plan["Node Type"] in ("Memoize", "Append"):
+        return all(map(_is_lookup, plan.get("Plans", [])))
+    return "Index Cond" in plan or "Recheck Cond" in plan
+
+
+def _as_kind(column: str, stored_type: str, kind: Kind) -> str:
+    """Cast only where needed, since a cast hides a column's indexes and statistics."""
+    is_text = stored_type in ("text", "character varying", "character")
+    if kind == "flag":
+        return f"NULLIF(TRIM(CAST({column} AS TEXT)), '')"
+    if kind == "text":
+        return column if is_text else f"CAST({column} AS TEXT)"
+    if stored_type in {"integer": ("smallint", "integer", "bigint"), "date": ("date",)}.get(
+        kind, ()
+    ):
+        return column
+    wanted = {"integer": "BIGINT", "date": "DATE", "number": "DOUBLE PRECISION"}[kind]
+    if is_text or (kind == "date" and not stored_type.startswith("timestamp")):
+        column = f"NULLIF(CAST({column} AS TEXT), '')"
+    return f"CAST({column} AS {wanted})"
+
+
+def _joined(lines: Iterator[bytes | bytearray | memoryview]) -> bytearray:
+    text = bytearray()
+    for line in lines:
+        text += line
+    return text
+
+
+def _parse(text: bytearray, schema: pa.Schema) -> pa.Table:
+    return csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(column_names=schema.names, use_threads=False),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=schema,
+            null_values=[""],
+            true_values=["t"],
+            false_values=["f"],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+
+
+def _explain(error: Exception) -> StepError:
+    assert isinstance(error, psycopg.Error)
+    state, reason = error.sqlstate or "", error.diag.message_primary
+    if not state or state.startswith(("08", "57P")):
+        return StepError(
+            Code.CDM_UNREACHABLE,
+            "The connection to PostgreSQL was lost. Check the server, and retry.",
+        )
+    if state in _NO_RIGHT:
+        return StepError(
+            Code.CDM_INVALID,
+            f"PostgreSQL refused: {reason}. The role needs SELECT on the CDM, and either TEMP on "
+            "the database or CREATE on a schema named with --scratch-schema.",
+        )
+    if state == "42703":
+        return StepError(Code.CDM_INVALID, f"In the CDM, {reason}. Add this standard column.")
+    if not state.startswith(_SAFE_CLASSES):
+        reason = f"{type(error).__name__}; the server's log has the details"
+    return StepError(Code.QUERY_FAILED, f"A query failed on PostgreSQL ({state}): {reason}.")

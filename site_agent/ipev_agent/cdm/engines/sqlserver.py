@@ -1,0 +1,101 @@
+"""SQL Server 2016 or newer and Azure SQL, through Microsoft's mssql-python."""
+
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+
+import mssql_python
+
+from ipev_agent.cdm.engines import Engine, literal
+from ipev_agent.cdm.engines.address import read_address
+from ipev_agent.cdm.engines.bound_values import BindingWarehouse
+from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.source import CdmSource
+
+_EXAMPLE = "sqlserver://user@host:1433/database?cdm_schema=cdm"
+_PARAMETERS = """authentication trusted_connection encrypt trustservercertificate
+    hostnameincertificate servercertificate serverspn multisubnetfailover applicationintent"""
+_SWITCHES = {"trusted_connection", "trustservercertificate", "multisubnetfailover"}
+_FETCHED_ROWS = 65_536
+_FAILURES = {
+    **dict.fromkeys((229, 230, 262, 916, 2760, 3906), Failure.DENIED),
+    207: Failure.NO_COLUMN,
+    208: Failure.NO_TABLE,
+    701: Failure.NO_MEMORY,
+}
+
+
+class SqlServer(BindingWarehouse):
+    product = "SQL Server"
+    dialect = "sql server"
+    driver_errors = (mssql_python.Error,)
+    rights = "SELECT on the CDM, and CREATE TABLE and CONTROL on a scratch schema if one is named"
+    text_type = "NVARCHAR(1000)"
+    number_type = "FLOAT"
+    date_of_digits = "CONVERT(DATE, {}, 112)"
+    default_schema = "dbo"
+    values_at_once = 100_000  # Its bulk copy cannot see this session's temporary tables.
+
+    def execute(self, statement: str) -> None:
+        with closing(self.connection.cursor()) as cursor:
+            # A temporary table made by a prepared statement would end with that statement.
+            cursor.execute(statement, use_prepare=False)
+            while cursor.nextset():  # An error that follows a warning shows only here.
+                pass
+
+    def fetch(self, query: str) -> Generator[Rows, None, None]:
+        with closing(self.connection.cursor()) as cursor:
+            cursor.execute(query, use_prepare=False)
+            yield (batch := cursor.arrow_batch(_FETCHED_ROWS))
+            while batch.num_rows == _FETCHED_ROWS:
+                yield (batch := cursor.arrow_batch(_FETCHED_ROWS))
+
+    def tables_in(self, schema: str) -> list[str]:
+        *database, name = schema.split(".")
+        catalogue = self.quoted(*database, "INFORMATION_SCHEMA", "TABLES")
+        return self.first_column(
+            f"SELECT TABLE_NAME FROM {catalogue} WHERE TABLE_SCHEMA = N{literal(name)}"
+        )
+
+    def quoted(self, *names: str) -> str:
+        return ".".join(f"[{name.replace(']', ']]')}]" for name in names)
+
+    def amended(self, statement: str) -> str:
+        # Circe spells one alias in both cases, which a case-sensitive database tells apart.
+        statement = re.sub(r"(--.*|'[^']*')|\w+", lambda m: m[1] or m[0].lower(), statement)
+        statement = statement.replace("varchar(1000)", self.text_type)
+        # Text filters mind letter case on every other engine.
+        return re.sub(r"\blike \(select [^)]*\)", r"\g<0> COLLATE Latin1_General_BIN2", statement)
+
+    def diagnose(self, error: Exception) -> tuple[Failure, str]:
+        assert isinstance(error, mssql_python.Error)
+        state, number = error.sqlstate or "", error.native_error or 0
+        if state.startswith(("08", "HYT")) or isinstance(error, mssql_python.InterfaceError):
+            return Failure.LOST, state or type(error).__name__
+        return _FAILURES.get(number, Failure.OTHER), f"error {number}, state {state}"
+
+    def where_to_look(self) -> str:
+        return "The view sys.messages explains the number."
+
+
+@contextmanager
+def connect(source: CdmSource) -> Iterator[Engine]:
+    address = read_address(source, _EXAMPLE, _PARAMETERS)
+    address.need(host=address.host, database=address.database)
+    server = f"{address.host},{address.port}" if address.port else address.host
+    settings = {"Server": server, "Database": address.database, "APP": "ipev", "encrypt": "yes"}
+    for name, value in address.parameters.items():
+        settings[name] = ("yes" if address.switch(name) else "no") if name in _SWITCHES else value
+    if address.user:
+        settings["UID"] = address.user
+    if address.user and address.password:
+        settings["PWD"] = address.password
+    with address.connecting(SqlServer.product):
+        # A pooled connection would keep its session, and so its temporary tables.
+        mssql_python.pooling(enabled=False)
+        connection = mssql_python.connect(autocommit=True, timeout=30, **settings)  # type: ignore[arg-type]
+    with (
+        closed(connection),
+        SqlServer(connection, source, address).in_use("SET NOCOUNT ON") as engine,
+    ):
+        yield engine

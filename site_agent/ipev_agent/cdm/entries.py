@@ -1,0 +1,70 @@
+"""Cohort entries in the database, and what the person and observation tables say about each."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ipev_agent.cdm.connection import Cdm
+
+
+def days(dates: pa.ChunkedArray) -> np.ndarray:
+    """Dates as days since 1970."""
+    return dates.cast(pa.date32()).cast(pa.int32()).to_numpy().astype(np.int64)
+
+
+@contextmanager
+def uploaded(cdm: Cdm, entries: pa.Table) -> Iterator[None]:
+    """Inside the block, `#entries` has `row_id` (the position), `subject_id` and `index_date`."""
+    with cdm.scratch_scope():
+        columns = {
+            "row_id": np.arange(entries.num_rows),
+            "subject_id": entries["subject_id"],
+            "index_date": entries["cohort_start_date"],
+        }
+        cdm.upload("entries", pa.table(columns))
+        yield
+
+
+def people(cdm: Cdm, entries: pa.Table, concept_columns: list[str]) -> pa.Table:
+    """`row_id`, `age` and these columns, for each uploaded entry that has a person."""
+    rows = _one_for_each_entry(
+        cdm.fetch(
+            f"""SELECT {", ".join(["e.row_id", "p.year_of_birth", *concept_columns])}
+            FROM #entries e JOIN @cdm.person p ON p.person_id = e.subject_id"""
+        )
+    )
+    index_year = pc.year(entries["cohort_start_date"].take(rows["row_id"]))
+    return rows.append_column("age", pc.subtract(index_year, rows["year_of_birth"]))
+
+
+def observation_periods(cdm: Cdm) -> pa.Table:
+    """`row_id` and the period that holds the index date, for each uploaded entry that has one."""
+    return _one_for_each_entry(
+        cdm.fetch(
+            """SELECT e.row_id, o.observation_period_start_date AS observation_start_date,
+                o.observation_period_end_date AS observation_end_date
+            FROM #entries e JOIN @cdm.observation_period o ON o.person_id = e.subject_id
+            WHERE e.index_date >= o.observation_period_start_date
+                AND e.index_date <= o.observation_period_end_date"""
+        )
+    )
+
+
+def _one_for_each_entry(rows: pa.Table) -> pa.Table:
+    # Repeated people and overlapping periods break the CDM's rules, yet occur. Sorting on every
+    # column keeps the same one on every engine.
+    return first_of_each(
+        rows.sort_by([(name, "ascending") for name in rows.column_names]), "row_id"
+    )
+
+
+def first_of_each(rows: pa.Table, *columns: str) -> pa.Table:
+    """Of each run of rows that agree in these columns, the first."""
+    first = np.arange(rows.num_rows) == 0
+    for column in columns:
+        values = rows[column].to_numpy()
+        first[1:] |= values[1:] != values[:-1]
+    return rows.filter(first)

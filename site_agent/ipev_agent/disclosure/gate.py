@@ -1,0 +1,51 @@
+"""The three rules that every release is built from: band, gate and reweight."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ipev_agent.rows.people import count_people
+from ipev_protocol.errors import Code, StepError
+
+SMALLEST_BAND = 10
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`k` is the width of a band. Groups are judged by their people, never by their rows."""
+
+    k: int = SMALLEST_BAND
+
+    def __post_init__(self) -> None:
+        if self.k < SMALLEST_BAND or self.k % SMALLEST_BAND:
+            raise ValueError(f"The band width must be a multiple of {SMALLEST_BAND}.")
+
+    def band(self, count: int) -> int | None:
+        """Hide 0 to k; report k + 1 to 2k as 1.5k, and so on."""
+        return None if count <= self.k else (int(count) - 1) // self.k * self.k + self.k // 2
+
+    def band_or_half(self, count: int) -> int:
+        """A band to compute with: a hidden count stands as k / 2."""
+        return self.band(count) or self.k // 2
+
+    def lower_edge(self, count: int) -> int:
+        """The smallest count in the same band. A rule that reads it tells no more than the band."""
+        return 0 if count <= self.k else (int(count) - 1) // self.k * self.k + 1
+
+    def passes(self, person: NDArray[np.int64], outcome: NDArray[np.bool_]) -> bool:
+        return min(count_people(person[outcome]), count_people(person[~outcome])) > self.k
+
+    def require(self, person: NDArray[np.int64], outcome: NDArray[np.bool_], rows: str) -> None:
+        if not self.passes(person, outcome):
+            raise StepError(
+                Code.TOO_FEW_PATIENTS,
+                f"The {rows} need more than {self.k} people with the outcome and more than "
+                f"{self.k} without. Only a wider cohort or a commoner outcome can change that.",
+            )
+
+    def class_weights(self, outcome: NDArray[np.bool_]) -> tuple[float, float]:
+        """Weights of (non-events, events) under which each class weighs what its band says."""
+        events = int(np.count_nonzero(outcome))
+        others = len(outcome) - events
+        return self.band_or_half(others) / others, self.band_or_half(events) / events

@@ -1,0 +1,52 @@
+"""Makes the numbers of a model fit to release."""
+
+import math
+
+import numpy as np
+
+from ipev_agent.disclosure.gate import Gate
+from ipev_agent.rows.people import count_people
+from ipev_protocol.releases.values import significant
+from ipev_protocol.study.features import FeatureSettings
+from ipev_protocol.study.models import LinearModel
+
+
+def rounded(numbers: np.ndarray, figures: int) -> np.ndarray:
+    distinct, position = np.unique(numbers, return_inverse=True)
+    return np.array([significant(number, figures) for number in distinct.tolist()])[position]
+
+
+def banded(counts: np.ndarray, gate: Gate) -> np.ndarray:
+    distinct, position = np.unique(counts, return_inverse=True)
+    return np.array([gate.band_or_half(count) for count in distinct.tolist()], np.int64)[position]
+
+
+def linear_model(
+    features: FeatureSettings, ids: np.ndarray, coefficients: np.ndarray, intercept: float
+) -> LinearModel:
+    """`coefficients` apply to unscaled values: a column's maximum is one patient's value."""
+    used = coefficients != 0
+    terms = zip(ids[used].tolist(), rounded(coefficients[used], 3).tolist(), strict=True)
+    return LinearModel(
+        features=features, intercept=significant(intercept, 3), coefficients=dict(terms)
+    )
+
+
+def banded_log_odds_ratio(
+    person: np.ndarray, outcome: np.ndarray, carries: np.ndarray, gate: Gate
+) -> float:
+    """The coefficient of a feature that must stay in a model although it fails the gate.
+
+    A group with both counts hidden may be empty, as in a cohort of women. Its stand-ins would
+    claim a risk of one half for it, so the ratio is then 1.
+    """
+    table = np.array(
+        [
+            [count_people(person[own & y]) for y in (~outcome, outcome)]
+            for own in (carries, ~carries)
+        ]
+    )
+    if (table <= gate.k).all(axis=1).any():
+        return 0.0
+    (b, a), (d, c) = banded(table, gate).tolist()
+    return math.log(a * d / (b * c))

@@ -1,0 +1,34 @@
+"""The age-sex baseline: plain logistic regression on age in years and on being female."""
+
+import numpy as np
+
+from ipev_agent.disclosure.models import banded_log_odds_ratio, linear_model, rounded
+from ipev_agent.evaluation.logistic import fit_logistic
+from ipev_agent.learning.task import Fitted, Task
+from ipev_protocol.study.features import AGE_SEX
+
+AGE, FEMALE = 1002, 8532001
+
+
+def fit_baseline(task: Task) -> Fitted:
+    ids, split = np.array([AGE, FEMALE]), task.split
+    position = task.covariates.ids[:, None] == ids
+    age, female = (task.covariates.values @ position.astype(np.float32)).T.astype(float)
+    # Few combinations of age, sex and outcome occur, so each fit works on their totals.
+    _, first, cell = np.unique(
+        4 * age + 2 * female + task.outcome, return_index=True, return_inverse=True
+    )
+    x, outcome = np.array([age[first], female[first]]), task.outcome[first]
+    held_out = np.full(len(cell), np.nan)
+    for fit, free in enumerate(task.eligible @ position):
+        fitted = split.fitted_rows(fit)
+        weight = np.bincount(cell[fitted], minlength=len(first)) * task.weight[first]
+        coefficients = np.zeros(2)
+        if not free[1]:
+            group = (task.person[fitted], task.outcome[fitted], female[fitted] == 1)
+            coefficients[1] = banded_log_odds_ratio(*group, task.gate)
+        coefficients[free] = fit_logistic(list(x[free]), outcome, weight, coefficients @ x)[1:]
+        score = rounded(coefficients, 3) @ x
+        (intercept,) = fit_logistic([], outcome, weight, score)
+        held_out[split.fold == fit] = intercept + score[cell[split.fold == fit]]
+    return Fitted(linear_model(AGE_SEX, ids, coefficients, intercept), {}, held_out)

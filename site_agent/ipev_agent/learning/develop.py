@@ -1,0 +1,137 @@
+"""Develops one model on one split. Test rows are never read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+
+from ipev_agent.disclosure.eligibility import eligible_columns
+from ipev_agent.disclosure.gate import Gate
+from ipev_agent.disclosure.proposals import listed_ids, listed_under
+from ipev_agent.evaluation.feature_scores import selected_columns
+from ipev_agent.learning.baseline import AGE, FEMALE, fit_baseline
+from ipev_agent.learning.task import Fitted, Task
+from ipev_agent.rows.counts import Counts, count_columns
+from ipev_agent.rows.covariates import Covariates
+from ipev_agent.rows.splits import Split
+from ipev_protocol.errors import Code, StepError
+from ipev_protocol.planning.plan import AGE_SEX_SET, PARSIMONIOUS_SET
+from ipev_protocol.study.definition import SUPERSETS, StudyDraft
+from ipev_protocol.study.learners import Learner
+from ipev_protocol.study.models import LinearModel, TreeModel
+
+
+@dataclass(frozen=True, eq=False)
+class Developed:
+    """With a list of features, `usable_features` counts the listed ids that pass the gate."""
+
+    model: LinearModel | TreeModel
+    tuning: dict[str, float]
+    usable_features: int
+    held_out_log_odds: np.ndarray
+
+
+def develop_model(
+    covariates: Covariates,
+    person: np.ndarray,
+    outcome: np.ndarray,
+    split: Split,
+    *,
+    study: StudyDraft,
+    learner: Learner,
+    feature_set: str,
+    superset: frozenset[int] | None,
+    gate: Gate,
+    threads: int,
+) -> Developed:
+    """Return a model that is ready to release. Rows must be in order of person."""
+    _require_enough(person, outcome, split, gate)
+    counts = count_columns(covariates.values, outcome, split)
+    eligible = eligible_columns(covariates.values, person, outcome, split, counts, gate)
+    if feature_set in ("local", *SUPERSETS):
+        listed = _listed_columns(covariates, counts, eligible, study, superset, feature_set)
+        usable = len(listed_ids(covariates, listed[-1] & eligible[-1], study.selection))
+        offered = listed | (covariates.concepts == 0)
+        if not usable:  # What is left would be a model of demographics under another name.
+            raise StepError(
+                Code.EMPTY_FEATURE_SET,
+                f"The feature set {feature_set} has no feature that this site can use. "
+                "Relax the study's selection thresholds, or use the feature set all.",
+            )
+    elif feature_set == AGE_SEX_SET:
+        offered = np.broadcast_to(np.isin(covariates.ids, (AGE, FEMALE)), eligible.shape)
+        usable = int((offered & eligible)[-1].sum())
+    else:
+        offered, usable = np.ones_like(eligible), int(eligible[-1].sum())
+        if not usable:
+            raise StepError(
+                Code.TOO_FEW_PATIENTS,
+                f"No feature has more than {gate.k} people with and without the outcome among "
+                "both its carriers and the rest. Use a wider cohort or a commoner outcome.",
+            )
+    task = Task(
+        covariates=covariates,
+        person=person,
+        outcome=outcome,
+        split=split,
+        counts=counts,
+        offered=offered,
+        eligible=eligible,
+        study=study,
+        learner=learner,
+        gate=gate,
+        threads=threads,
+        most_variables=study.parsimonious if feature_set == PARSIMONIOUS_SET else None,
+    )
+    fitted = _fit(task, feature_set)
+    return Developed(fitted.model, fitted.tuning, usable, fitted.held_out_log_odds)
+
+
+def _require_enough(person: np.ndarray, outcome: np.ndarray, split: Split, gate: Gate) -> None:
+    train = split.train
+    gate.require(person[train], outcome[train], "training rows")
+    held_out = split.fold >= 0
+    cells = 2 * split.fold[held_out] + outcome[held_out]
+    if not np.bincount(cells, minlength=2 * split.folds).all():
+        raise StepError(
+            Code.TOO_FEW_PATIENTS,
+            "Every fold or validation set needs people with the outcome and people without. "
+            "Use fewer folds or a larger validation share.",
+        )
+
+
+def _listed_columns(
+    covariates: Covariates,
+    counts: Counts,
+    eligible: np.ndarray,
+    study: StudyDraft,
+    superset: frozenset[int] | None,
+    feature_set: str,
+) -> np.ndarray:
+    """(fits, columns). A local list is made again inside each fold, since it reads the outcome."""
+    selection = study.selection
+    if feature_set in SUPERSETS:
+        listed = listed_under(covariates, superset or (), selection)
+        return np.broadcast_to(listed, eligible.shape)
+    lists = [
+        listed_ids(covariates, passes & selected_columns(carriers, rows, selection)[0], selection)
+        for carriers, rows, passes in zip(counts.carriers, counts.rows, eligible, strict=True)
+    ]
+    return np.array([listed_under(covariates, ids, selection) for ids in lists])
+
+
+def _fit(task: Task, feature_set: str) -> Fitted:
+    name = task.learner.name
+    fit: Callable[[Task], Fitted] = fit_baseline
+    try:
+        if feature_set != AGE_SEX_SET:
+            fit = import_module(f"ipev_agent.learning.learners.{name}").fit
+        return fit(task)
+    except (ValueError, ArithmeticError, ImportError) as error:
+        # A library's message may quote a patient's value, so only its kind is kept.
+        raise StepError(
+            Code.LEARNER_FAILED,
+            f"The learner {name} failed with {type(error).__name__}. Check that its library is "
+            "installed and that the features hold no extreme values, or try other settings.",
+        ) from None

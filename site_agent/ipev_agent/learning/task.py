@@ -1,0 +1,61 @@
+"""What every learner is given, and what it returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ipev_agent.disclosure.gate import Gate
+from ipev_agent.learning.preprocessing import kept_columns
+from ipev_agent.rows.counts import Counts
+from ipev_agent.rows.covariates import Covariates
+from ipev_agent.rows.splits import Split
+from ipev_protocol.study.definition import StudyDraft
+from ipev_protocol.study.learners import Learner
+from ipev_protocol.study.models import LinearModel, TreeModel
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One model to develop. There is a fit for each fold, and then the final fit."""
+
+    covariates: Covariates
+    person: np.ndarray
+    outcome: np.ndarray
+    split: Split
+    counts: Counts
+    offered: np.ndarray  # (fits, columns): in the feature set
+    eligible: np.ndarray  # (fits, columns): passes the gate
+    study: StudyDraft
+    learner: Learner
+    gate: Gate
+    threads: int
+    most_variables: int | None = None
+
+    @cached_property
+    def allowed(self) -> np.ndarray:
+        """(fits, columns): what is offered, eligible and kept by preprocessing."""
+        counts, settings = self.counts, self.study.preprocessing
+        # Redundancy is judged within the feature set: its other levels may not be on offer.
+        carriers = counts.carriers.sum(axis=1) * self.offered
+        kept = [
+            kept_columns(self.covariates.ids, own, binary, rows.sum(), settings)
+            for own, binary, rows in zip(carriers, counts.binary, counts.rows, strict=True)
+        ]
+        return self.eligible & np.array(kept)
+
+    @cached_property
+    def class_weights(self) -> tuple[float, float]:
+        return self.gate.class_weights(self.outcome[self.split.train])
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """Each row's weight. Under it, no intercept can tell more than the banded counts do."""
+        return np.where(self.outcome, self.class_weights[1], self.class_weights[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    model: LinearModel | TreeModel  # fit to release
+    tuning: dict[str, float]
+    held_out_log_odds: np.ndarray  # from the fit that left the row out; NaN if none did

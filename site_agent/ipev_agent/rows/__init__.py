@@ -1,0 +1,1 @@
+"""A site's patient rows as arrays: people, features, splits and counts."""

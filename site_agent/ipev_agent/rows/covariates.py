@@ -1,0 +1,54 @@
+"""A site's feature matrix. It holds patient rows, so it never leaves the site."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from ipev_protocol.errors import IpevError
+
+FORMAT = b"ipev covariates 1"
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """One row for each cohort entry and one column for each covariate id.
+
+    A stored zero (an age of 0) differs from an absent value, as in FeatureExtraction.
+    """
+
+    ids: np.ndarray  # int64, ascending
+    concepts: np.ndarray  # int64, 0 for a column that has none
+    values: csr_array  # float32, or float64 with measured values; indices are sorted
+
+    def take_rows(self, index: np.ndarray) -> "Covariates":
+        return Covariates(self.ids, self.concepts, self.values[index])
+
+    def save(self, path: Path) -> None:
+        """Write one Arrow file, whole or not at all."""
+        arrays = {
+            "ids": self.ids,
+            "concepts": self.concepts,
+            "data": self.values.data,
+            "indices": self.values.indices,
+            "indptr": self.values.indptr,
+        }
+        lists = {name: pa.LargeListArray.from_arrays([0, len(a)], a) for name, a in arrays.items()}
+        batch = pa.record_batch(lists, metadata={b"format": FORMAT})
+        partial = path.with_name(path.name + ".partial")
+        with pa.ipc.new_file(str(partial), batch.schema) as file:
+            file.write_batch(batch)
+        partial.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Covariates":
+        """Map a saved file into memory. Its arrays are read-only."""
+        with pa.memory_map(str(path)) as file:
+            batch = pa.ipc.open_file(file).get_batch(0)
+        if (batch.schema.metadata or {}).get(b"format") != FORMAT:
+            raise IpevError(f"{path} is from another version of ipev. Use that version to read it.")
+        ids, concepts, data, indices, indptr = (part.values.to_numpy() for part in batch.columns)
+        values = csr_array((data, indices, indptr), shape=(len(indptr) - 1, len(ids)))
+        return cls(ids, concepts, values)

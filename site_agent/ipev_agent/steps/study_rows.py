@@ -1,0 +1,182 @@
+"""One outcome's rows at a site: its population, its splits and the groups that are evaluated."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ipev_agent.cdm.population import entered_by_index, study_population
+from ipev_agent.disclosure.evaluations import too_alike
+from ipev_agent.disclosure.gate import Gate
+from ipev_agent.evaluation.groups import Group
+from ipev_agent.rows.people import count_people
+from ipev_agent.rows.splits import Split, split_people
+from ipev_agent.steps.snapshot import Snapshot
+from ipev_protocol.errors import Code, StepError
+from ipev_protocol.releases.evaluations import Rows
+from ipev_protocol.study.definition import TARGET, Study
+from ipev_protocol.study.designs import Design
+
+
+class Cases:
+    """The population of one target cohort for one outcome."""
+
+    def __init__(self, entries: pa.Table, outcome_rows: pa.Table, study: Study) -> None:
+        self.entries = entries
+        self.population = study_population(entries, outcome_rows, study.population)
+        self.outcome = self.population.outcome
+        self.person, self._age, self._gender = (
+            entries[name].to_numpy()[self.population.rows]
+            for name in ("subject_id", "age", "gender_concept_id")
+        )
+
+    def group(self, name: str, rows: Rows, kept: np.ndarray, fold: np.ndarray | None) -> Group:
+        columns = (self.person, self.outcome, self._age, self._gender)
+        person, outcome, age, gender = (column[kept] for column in columns)
+        return Group(name, rows, person, outcome, age, gender, None if fold is None else fold[kept])
+
+
+@dataclass(frozen=True)
+class PlacedGroup:
+    """`kept` picks the group from the population of `target`, and `positions` from its entries."""
+
+    group: Group
+    target: str
+    kept: np.ndarray
+    positions: np.ndarray
+    releasable: bool
+
+
+class _Division(NamedTuple):
+    split: Split
+    held_out: list[PlacedGroup]
+    trained: list[PlacedGroup]
+
+
+class OutcomeRows:
+    def __init__(self, study: Study, outcome: str, snapshot: Snapshot, gate: Gate) -> None:
+        self._study = study
+        self._snapshot = snapshot
+        self._gate = gate
+        self._outcome_rows = snapshot.cohort(study.outcomes[outcome])
+        self.target = Cases(snapshot.entries(study.target), self._outcome_rows, study)
+        self._divisions: dict[tuple[Design, int], _Division] = {}
+
+    @cached_property
+    def subgroups(self) -> dict[str, np.ndarray]:
+        """Masks over the target's entries."""
+        return {
+            name: entered_by_index(self.target.entries, self._snapshot.cohort(definition))
+            for name, definition in self._study.subgroups.items()
+        }
+
+    @cached_property
+    def _validation_targets(self) -> dict[str, Cases]:
+        return {
+            name: Cases(self._snapshot.entries(definition), self._outcome_rows, self._study)
+            for name, definition in self._study.validation_targets.items()
+        }
+
+    @cached_property
+    def whole(self) -> list[PlacedGroup]:
+        """The target, each subgroup and each validation target, on all of their rows."""
+        placed = self._within_target("all", np.ones(len(self.target.person), bool), [])
+        for name, cases in self._validation_targets.items():
+            placed.append(self._place(name, name, "all", np.ones(len(cases.person), bool), placed))
+        return placed
+
+    def split(self, design: Design, repeat: int) -> Split:
+        return self._divided(design, repeat).split
+
+    def require_distinct(self, design: Design) -> None:
+        """Two models whose training rows differ by a few people would describe those few."""
+        k, people = self._gate.k, self._gate.lower_edge(count_people(self.target.person))
+        shares = list(dict.fromkeys(each.set_aside for each, _ in self._study.splits))
+        for earlier in shares[: shares.index(design.set_aside)]:
+            # One design's training rows lie within the other's. Each class rounds by under one.
+            if abs(earlier - design.set_aside) * people < k + 2:
+                raise StepError(
+                    Code.TOO_FEW_PATIENTS,
+                    "Too few people tell these training rows from those of an earlier design. "
+                    "Use a wider cohort, or test shares that are equal or further apart.",
+                )
+
+    def held_out(self, design: Design, repeat: int) -> list[PlacedGroup]:
+        """Rows of the people whom no model of this split was fitted or tuned on."""
+        return self._divided(design, repeat).held_out
+
+    def internal(self, design: Design, repeat: int) -> list[PlacedGroup]:
+        """Where a site judges its own model. The first group gives the internal estimate."""
+        _, held_out, trained = self._divided(design, repeat)
+        return [*held_out, *trained] if design.test else [*trained, *held_out]
+
+    def _divided(self, design: Design, repeat: int) -> _Division:
+        """Steps come in order of split, so only the latest and its first repeat are kept."""
+        if (design, repeat) not in self._divisions:
+            division, kept = self._divide(design, repeat), {}
+            if repeat > 1:
+                first = kept[design, 1] = self._divided(design, 1)
+                division = division._replace(
+                    held_out=_counted_as(first.held_out, division.held_out),
+                    trained=_counted_as(first.trained, division.trained),
+                )
+            self._divisions = kept | {(design, repeat): division}
+        return self._divisions[design, repeat]
+
+    def _divide(self, design: Design, repeat: int) -> _Division:
+        target = self.target
+        split = split_people(target.person, target.outcome, design, self._study.seed, repeat)
+        held_out = self._within_target("test", split.test, self.whole) if design.test else []
+        seen = target.person[~split.test]
+        for name, cases in self._validation_targets.items():
+            unseen = ~np.isin(cases.person, seen)
+            held_out.append(self._place(name, name, "test", unseen, [*self.whole, *held_out]))
+        earlier, trained = [*self.whole, *held_out], []
+        if not design.test and design.folds:
+            trained = self._within_target("cv", split.train, earlier, split.fold)
+        elif not design.test or self._study.subgroups:
+            trained = self._within_target("train", split.train, earlier)
+        return _Division(split, held_out, trained)
+
+    def _within_target(
+        self,
+        rows: Rows,
+        kept: np.ndarray,
+        earlier: list[PlacedGroup],
+        fold: np.ndarray | None = None,
+    ) -> list[PlacedGroup]:
+        placed = [self._place(TARGET, TARGET, rows, kept, earlier, fold)]
+        for name, members in self.subgroups.items():
+            within = kept & members[self.target.population.rows]
+            placed.append(self._place(name, TARGET, rows, within, [*earlier, *placed], fold))
+        return placed
+
+    def _place(
+        self,
+        name: str,
+        target: str,
+        rows: Rows,
+        kept: np.ndarray,
+        earlier: list[PlacedGroup],
+        fold: np.ndarray | None = None,
+    ) -> PlacedGroup:
+        cases = self.target if target == TARGET else self._validation_targets[target]
+        group = cases.group(name, rows, kept, fold)
+        # A twin stays withheld in every part. Which parts happen to hold none of the few people
+        # who set it apart would tell how few they are.
+        is_twin = any(
+            (each.group.name, each.group.rows) == (name, "all") and not each.releasable
+            for each in earlier
+        )
+        released = [each.group for each in earlier if each.releasable]
+        alike = is_twin or too_alike(group, released, self._gate)
+        return PlacedGroup(group, target, kept, cases.population.rows[kept], not alike)
+
+
+def _counted_as(first: list[PlacedGroup], later: list[PlacedGroup]) -> list[PlacedGroup]:
+    return [
+        replace(placed, group=replace(placed.group, first_repeat=counted.group))
+        for counted, placed in zip(first, later, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""What a site's own staff read and decide."""

@@ -1,0 +1,284 @@
+"""Says in plain words what a study asks of this site, for the steward who must approve it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import SequenceMatcher
+
+from ipev_agent.store.inbox import StoredStudy
+from ipev_agent.store.outbox import Held
+from ipev_agent.store.settings import model_counts
+from ipev_agent.store.site import Site
+from ipev_protocol.atlas import CohortDefinition
+from ipev_protocol.document import digest_of
+from ipev_protocol.planning.plan import recipes
+from ipev_protocol.study.definition import Study
+from ipev_protocol.study.features import FeatureSettings
+from ipev_protocol.trust.signing import fingerprint
+
+Sections = dict[str, list[str]]
+
+_TREE_LEARNERS = {"random_forest", "adaboost", "xgboost"}
+_RECORDS = {
+    "condition": "diagnoses",
+    "drug": "drugs",
+    "procedure": "procedures",
+    "device": "devices",
+    "measurement": "test results",
+    "observation": "observations",
+    "visit": "visits",
+}
+_PARTS = {
+    "target": "which patients are studied",
+    "population": "the rules for who counts",
+    "validation_targets": "the further groups of patients",
+    "table1": "the conditions that are counted",
+    "features": "which records the models read",
+    "comparators": "the lead's own models",
+    "contributors": "which sites contribute",
+    "k": "the width of a band",
+    "expires": "the end date",
+    **{part: f"the {part}" for part in ("title", "outcomes", "subgroups", "sample", "sites")},
+}
+_CONTENTS = {
+    "describe": "Counts of the study's patients: in all, by age group and by sex",
+    "propose": "Lists of codes that predict an outcome here",
+    "develop": "Models built here, with how well they predict",
+    "validate": "How well a model from elsewhere predicts here",
+    "compare": "The difference between a model from elsewhere and your own",
+    "failure": "A fixed code, for a step that gave no result",
+}
+
+
+def headline(site: Site, stored: StoredStudy) -> str:
+    study = stored.study
+    standing = _standing(site, stored)
+    return f"{study.name}, version {study.version}: {standing} (from {site.lead_name(study)})"
+
+
+def _standing(site: Site, stored: StoredStudy) -> str:
+    if stored.ended:
+        return stored.ended
+    if not stored.is_approved:
+        return "waiting for your approval"
+    if site.objections(stored):
+        return "paused by this site's policy"
+    held = len(site.outbox.held_steps(stored.study))
+    return f"approved; {held} releases are held for your review" if held else "approved"
+
+
+def review(site: Site, stored: StoredStudy, details: bool = False) -> Sections:
+    """Headings and their lines, with what changed and what the policy forbids first."""
+    if stored.site is None:
+        return {}
+    first: Sections = {}
+    if objections := site.objections(stored):
+        first["Against this site's policy"] = objections
+    decisions = {stored.approved: "approved"}
+    if site.last_decision_was_to_reject(stored):
+        decisions[stored.rejected] = "rejected"
+    for digest, decision in decisions.items():
+        if digest and digest != stored.current:
+            earlier = site.inbox.version(digest)
+            heading = f"Changed since version {earlier.version}, which you {decision}"
+            first[heading] = _changes(site, stored, stored.site, earlier)
+    return first | _describe(site, stored, stored.study, stored.site, details)
+
+
+def summarise_held(releases: list[Held], k: int) -> Sections:
+    kinds = Counter(json.loads(each.envelope.payload)["body"]["kind"] for each in releases)
+    return {
+        "What you have just been shown": [
+            *(f"{count:,} × {_CONTENTS[kind]}." for kind, count in kinds.items()),
+            f"Each count is the middle of a band of {k}. None stands for 0 to {k}, or for a result "
+            "that was withheld. Long whole numbers are medical codes, never patients.",
+        ]
+    }
+
+
+def _changes(site: Site, stored: StoredStudy, name: str, earlier: Study) -> list[str]:
+    """The first line comes from the signed text, so it names even a change that words miss."""
+    old, new = (each.model_dump(mode="json") for each in (earlier, stored.study))
+    fields = (key for key in new if json.dumps(old[key]) != json.dumps(new[key]))
+    parts = [
+        _PARTS.get(key, f"the statistical method ({key.replace('_', ' ')})")
+        for key in fields
+        if key != "version"
+    ]
+    if not parts:
+        return ["Nothing but the version number."]
+    before, after = (
+        [line for part in _describe(site, stored, study, name, True).values() for line in part]
+        if name in study.sites
+        else []
+        for study in (earlier, stored.study)
+    )
+    lines = [f"This version changes {'; '.join(parts)}."]
+    for tag, *ends in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if tag != "equal":
+            lines += [f"was: {line.strip()}" for line in before[ends[0] : ends[1]]]
+            lines += [f"now: {line.strip()}" for line in after[ends[2] : ends[3]]]
+    return lines
+
+
+def _describe(site: Site, stored: StoredStudy, study: Study, name: str, details: bool) -> Sections:
+    membership = site.settings.membership(study.lead)
+    policy = site.settings.policy
+    sections = {
+        "Who asks": [
+            f"{site.lead_name(study)}, with the key from your invitation "
+            f"({fingerprint(study.lead)}).",
+            f"Title: {study.title or study.name}",
+            f"It ends on {study.expires}. Then the rows extracted for it are deleted.",
+        ],
+        "Which patients": list(_patients(study)),
+        "What runs here": list(_work(study, name)),
+        "What will leave": [
+            *_releases(study, name, stored.k or max(study.k, policy.k)),
+            "Each release waits for your review."
+            if policy.hold_releases
+            else "Once you approve, these leave on their own. The ledger keeps a copy of each.",
+        ],
+        "Who will see it": list(_audience(study, name, membership.address if membership else "")),
+    }
+    if details:
+        sections["Each cohort's logic"] = list(_logic(study))
+        sections["Settings"] = list(_method(study))
+    return sections
+
+
+def _entry(definition: CohortDefinition) -> str:
+    return definition.describe()[0].removeprefix("Entry: ")
+
+
+def _patients(study: Study) -> Iterator[str]:
+    yield f"People with: {_entry(study.target)}"
+    yield from (f"  and “{rule}”" for rule in study.target.rule_names())
+    if study.sample:
+        yield f"Of those, a random sample of at most {study.sample:,} people."
+    for name, definition in study.validation_targets.items():
+        yield f"Also {name}, only to test models on. People with: {_entry(definition)}"
+    population = study.population
+    start, end = (
+        f"day {day} after they {'enter' if anchor == 'cohort_start' else 'leave'} the group"
+        for day, anchor in zip(
+            population.risk_window, (population.start_anchor, population.end_anchor), strict=True
+        )
+    )
+    yield f"What is predicted, from {start} to {end}:"
+    yield f"  {', '.join(study.outcomes)}"
+    if study.subgroups:
+        yield f"Results are also given for these subgroups: {', '.join(study.subgroups)}."
+    yield "The lead chose these names. The details give the medical codes behind them."
+
+
+def _records(every: Iterable[FeatureSettings]) -> str:
+    kinds = (
+        _RECORDS.get(analysis.table.split("_")[0], analysis.label.lower())
+        for settings in every
+        for analysis in settings.selected()
+    )
+    return ", ".join(dict.fromkeys(kinds))
+
+
+def _work(study: Study, name: str) -> Iterator[str]:
+    developed, validated = model_counts(study, name)
+    yield "Read-only queries that this agent builds itself. The study holds no SQL and no code."
+    yield f"They copy these patients' records to this machine: {_records(study.feature_settings)}."
+    if developed:
+        yield f"It builds {developed:,} models: formulas that estimate a patient's risk."
+    if validated:
+        yield f"It tests up to {validated:,} models from elsewhere on your patients."
+
+
+def _releases(study: Study, name: str, k: int) -> Iterator[str]:
+    yield "No patient row, identifier or date. Of an error, only a fixed code."
+    yield (
+        f"Counts in bands of {k}: {k + 1} to {2 * k} people all read {k * 3 // 2}, and 0 to {k} "
+        "are hidden. Counted are the people left after each rule, and by outcome, age group, sex "
+        "and subgroup. Also the average and spread of age and of time on record."
+    )
+    if study.table1:
+        yield f"  Also people with {', '.join(study.table1)}."
+    if study.selects_features and name in study.contributors:
+        yield "Feature lists: the medical codes that predict an outcome here, with no counts."
+    if model_counts(study, name)[0]:
+        yield (
+            f"The models, rounded. Every part of one rests on more than {k} people with the "
+            f"outcome and more than {k} without."
+        )
+        if _TREE_LEARNERS & {learner.name for learner in study.models}:
+            yield "  Some are tree models, which are large: consider policy.hold_releases."
+    yield (
+        "For each model: rounded scores of how well it predicts, and banded counts of people by "
+        "level of risk and for its 20 weightiest codes. Groups that are too small are withheld."
+    )
+    yield "Your vocabulary's version, and the names of released codes other than local ones."
+
+
+def _audience(study: Study, name: str, address: str) -> Iterator[str]:
+    yield f"The lead and the operator of {address} see all of it. The lead may publish it."
+    if study.has_supersets and name in study.contributors:
+        yield "Every site below receives your feature lists."
+    if model_counts(study, name)[0]:
+        yield "Sites below that validate receive your models, with their results here."
+    for other, entry in study.sites.items():
+        roles = [*entry.roles, *["contribute"] * (other in study.contributors)]
+        key = "this site" if other == name else fingerprint(entry.key or "")
+        yield f"  {other}: {', '.join(roles) or 'no role'} ({key})"
+
+
+def _logic(study: Study) -> Iterator[str]:
+    for role, cohorts in {
+        "Target": {"cohort": study.target},
+        "Outcome": study.outcomes,
+        "Subgroup": study.subgroups,
+        "Further target": study.validation_targets,
+    }.items():
+        for name, definition in cohorts.items():
+            # The digest makes a change show even where the words would stay the same.
+            yield f"{role} {name} (definition {digest_of(definition)[:12]}):"
+            yield from (f"  {line}" for line in definition.describe())
+    for label, concepts in study.table1.items():
+        yield f"Counted as {label}: {_settings({'concepts': concepts})}"
+
+
+def _features(settings: FeatureSettings) -> str:
+    rest = settings.model_dump(exclude={"analyses"}, exclude_defaults=True)
+    return ", ".join(settings.analyses) + (f"; {_settings(rest)}" if rest else "")
+
+
+def _method(study: Study) -> Iterator[str]:
+    yield f"Population rules: {_settings(study.population.model_dump())}."
+    yield f"Features: {_features(study.features)}."
+    for learner, feature_set in recipes(study):
+        grid = f" ({_settings(learner.grid)})" if learner.grid else ""
+        yield f"{learner.name} on {feature_set} features{grid}"
+    for design, repeat in study.splits:
+        if repeat == 1:
+            shares = design.model_dump(exclude_defaults=True) | {"repeats": study.splits[-1][1]}
+            yield f"Design {design.name}: {_settings(shares)}."
+    for label, comparator in study.comparators.items():
+        model = comparator.model
+        yield (
+            f"{label}: the lead's model for {comparator.outcome}, with {len(model.coefficients)} "
+            f"coefficients (model {digest_of(model)[:12]}) on {_features(model.features)}"
+        )
+    yield f"Selection: {_settings(study.selection.model_dump())}."
+    rest = {"seed", "interval", "recalibration", "context", "parsimonious", "leave_one_out"}
+    other = study.model_dump(include=rest) | study.preprocessing.model_dump()
+    yield f"Other settings: {_settings(other)}."
+
+
+def _settings(values: Mapping[str, object]) -> str:
+    def shown(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if isinstance(value, tuple) and len(value) > 12:
+            return f"{len(value)} listed (list {digest_of(value)[:12]})"
+        if isinstance(value, tuple):
+            return "/".join(map(shown, value))
+        return str(value).removesuffix(".0")
+
+    given = {key: value for key, value in values.items() if value is not None}
+    return ", ".join(f"{key.replace('_', ' ')} {shown(value)}" for key, value in given.items())

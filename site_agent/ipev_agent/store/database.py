@@ -1,0 +1,80 @@
+"""The agent's own SQLite file. The loop and the steward's commands share it while both run."""
+
+import sqlite3
+from pathlib import Path
+
+from ipev_protocol.errors import IpevError
+
+FORMAT = 1
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS studies (
+    id TEXT PRIMARY KEY,
+    current TEXT NOT NULL,  -- These four hold digests of versions, which are in `documents`.
+    reviewed TEXT,
+    approved TEXT,
+    rejected TEXT,
+    cursor INTEGER NOT NULL DEFAULT 0,
+    k INTEGER,
+    closed INTEGER NOT NULL DEFAULT 0  -- The coordinator no longer serves it to this site.
+);
+CREATE TABLE IF NOT EXISTS documents (
+    position INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest TEXT NOT NULL UNIQUE,
+    study TEXT NOT NULL,
+    type TEXT NOT NULL,
+    signer TEXT NOT NULL,
+    site TEXT, kind TEXT, step TEXT, attempt INTEGER, code TEXT,
+    envelope TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS documents_by_study ON documents (study, position);
+CREATE TABLE IF NOT EXISTS held (
+    digest TEXT PRIMARY KEY,
+    study TEXT NOT NULL,
+    step TEXT NOT NULL,
+    failed INTEGER NOT NULL,
+    label TEXT NOT NULL,
+    reviewed INTEGER NOT NULL DEFAULT 0,
+    envelope TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS ledger (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    time TEXT NOT NULL,
+    lead TEXT NOT NULL,
+    study TEXT,
+    label TEXT NOT NULL,
+    envelope TEXT NOT NULL,
+    hash TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS deliveries (
+    digest TEXT PRIMARY KEY,
+    number INTEGER NOT NULL,
+    state TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS deliveries_by_state ON deliveries (state);
+CREATE TABLE IF NOT EXISTS starts (
+    study TEXT NOT NULL,
+    step TEXT NOT NULL,
+    times INTEGER NOT NULL,
+    PRIMARY KEY (study, step)
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Use the connection as a context manager to make several changes as one."""
+    if not path.exists():
+        path.touch(mode=0o600)
+    database = sqlite3.connect(path, timeout=60, isolation_level="IMMEDIATE")
+    database.row_factory = sqlite3.Row
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("PRAGMA synchronous = FULL")
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT:
+        raise IpevError(f"{path} was written by a later version of ipev. Upgrade ipev.")
+    if version == 0:
+        database.executescript(_SCHEMA)
+    return database

@@ -1,0 +1,184 @@
+"""Verifies what arrives from outside, and keeps only what passes. It never touches the CDM."""
+
+import logging
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+
+from ipev_agent.store.ledger import Ledger
+from ipev_agent.store.settings import Settings
+from ipev_protocol.errors import Code, Untrusted
+from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.releases.release import Release
+from ipev_protocol.study.definition import Study
+from ipev_protocol.trust.signing import Envelope
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    """The newest version of a study. The four strings are digests of versions."""
+
+    study: Study
+    site: str | None
+    current: str
+    reviewed: str | None
+    approved: str | None
+    rejected: str | None
+    cursor: int
+    k: int | None
+    closed: bool
+
+    @property
+    def ended(self) -> str | None:
+        """Why the site has no part in this version, if it has none."""
+        if self.study.withdrawn:
+            return "withdrawn by the lead"
+        if self.study.has_expired:
+            return f"expired on {self.study.expires}"
+        if self.site is None:
+            return "this site is no longer part of it"
+        if self.closed:
+            return "closed to this site at the coordinator"
+        return "rejected by this site" if self.rejected == self.current else None
+
+    @property
+    def is_approved(self) -> bool:
+        return self.approved == self.current and not self.ended
+
+
+class Inbox:
+    def __init__(self, database: sqlite3.Connection, settings: Settings, key: str) -> None:
+        self._database = database
+        self._key = key
+        self._versions: dict[str, Study] = {}
+        self._refused: set[str] = set()
+        self.settings = settings
+        # A cursor that has passed a refused document is not stored, so that the next start reads
+        # that document again: an upgrade may since have made it readable.
+        self.unsaved_cursors: dict[str, int] = {}
+
+    def studies(self) -> list[StoredStudy]:
+        rows = self._database.execute("SELECT * FROM studies ORDER BY rowid").fetchall()
+        return [self._stored(row) for row in rows]
+
+    def study(self, study_id: str) -> StoredStudy | None:
+        row = self._database.execute("SELECT * FROM studies WHERE id = ?", [study_id]).fetchone()
+        return self._stored(row) if row else None
+
+    def version(self, digest: str) -> Study:
+        if digest not in self._versions:
+            envelope = self._envelope(digest)
+            self._versions[digest] = open_study(envelope, envelope.signer)
+        return self._versions[digest]
+
+    def release(self, study: Study, receipt: Receipt) -> Release:
+        return open_release(self._envelope(receipt.digest), study)
+
+    def last_arrival(self, study: Study) -> int:
+        query = "SELECT MAX(position) FROM documents WHERE study = ?"
+        return self._database.execute(query, [study.id]).fetchone()[0]
+
+    def progress(self, study: Study) -> Progress:
+        progress, sites = Progress(), study.site_keys
+        for row in self._database.execute(
+            "SELECT type, signer, site, kind, step, attempt, code, digest FROM documents "
+            "WHERE study = ? ORDER BY position",
+            [study.id],
+        ).fetchall():
+            kind, signer, site, step_kind, step, attempt, code, digest = row
+            if kind == "retry":
+                progress.allow(open_retry(self._envelope(digest), study))
+            elif kind == "release" and sites.get(signer) == site:
+                progress.add(Receipt(site, step_kind, step, attempt, code and Code(code), digest))
+        return progress
+
+    def receive(self, envelopes: Iterable[Envelope]) -> list[Untrusted]:
+        """Keep what verifies, within the caller's transaction, and return the refusals."""
+        refusals = []
+        # Versions first: their rosters hold the keys for the rest.
+        for envelope in sorted(envelopes, key=lambda each: each.type != "study"):
+            try:
+                self._receive(envelope)
+            except Untrusted as refusal:
+                if envelope.digest not in self._refused:
+                    log.warning("Refused a %s. %s", envelope.type, refusal)
+                self._refused.add(envelope.digest)
+                refusals.append(refusal)
+        return refusals
+
+    def keep(self, study: Study, envelope: Envelope, release: Release | None = None) -> None:
+        receipt = astuple(Receipt.of(release, envelope))[:5] if release else (None,) * 5
+        header = (envelope.digest, study.id, envelope.type, envelope.signer)
+        self._database.execute(
+            "INSERT OR IGNORE INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [*header, *receipt, envelope.model_dump_json()],
+        )
+
+    def _receive(self, envelope: Envelope) -> None:
+        known = "SELECT 1 FROM documents WHERE digest = ?"
+        if self._database.execute(known, [envelope.digest]).fetchone():
+            if envelope.signer == self._key:
+                Ledger(self._database).mark([envelope.digest], "delivered")
+        elif envelope.type == "study":
+            self._receive_study(envelope)
+        else:
+            self._receive_for_a_study(envelope)
+
+    def _receive_study(self, envelope: Envelope) -> None:
+        membership = self.settings.membership(envelope.signer)
+        study = open_study(envelope, membership.lead if membership else "")
+        stored = self.study(study.id)
+        if stored and study.version < stored.study.version:
+            raise Untrusted(
+                "rollback",
+                f"{study.name} version {study.version} is older than version "
+                f"{stored.study.version}, which this site has. Nothing needs doing.",
+            )
+        if stored and study.version == stored.study.version:
+            raise Untrusted(
+                "two_digests",
+                f"The lead's key has signed two different versions {study.version} of "
+                f"{study.name}. The first stands. Tell the study lead.",
+            )
+        if not stored and not self._name_in(study):
+            raise Untrusted(
+                "not_on_roster", f"{study.name} version {study.version} does not list this site."
+            )
+        self.keep(study, envelope)
+        self._versions[envelope.digest] = study
+        self._database.execute(
+            "INSERT INTO studies (id, current) VALUES (?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET current = excluded.current",
+            [study.id, envelope.digest],
+        )
+        log.info("Received %s version %d.", study.name, study.version)
+
+    def _receive_for_a_study(self, envelope: Envelope) -> None:
+        """Its study is named inside the payload, which is read only under a trusted key."""
+        refusal = Untrusted("unknown_signer", "Its signer is not part of any study here.")
+        for stored in self.studies():
+            study = stored.study
+            try:
+                if envelope.type == "retry" and envelope.signer == study.lead:
+                    open_retry(envelope, study)
+                    return self.keep(study, envelope)
+                if envelope.type == "release" and envelope.signer in study.site_keys:
+                    return self.keep(study, envelope, open_release(envelope, study))
+            except Untrusted as error:
+                refusal = error
+        raise refusal
+
+    def _stored(self, row: sqlite3.Row) -> StoredStudy:
+        study = self.version(row["current"])
+        return StoredStudy(study, self._name_in(study), *tuple(row)[1:])
+
+    def _name_in(self, study: Study) -> str | None:
+        membership = self.settings.membership(study.lead)
+        name = study.site_keys.get(self._key)
+        return name if membership and membership.site == name else None
+
+    def _envelope(self, digest: str) -> Envelope:
+        query = "SELECT envelope FROM documents WHERE digest = ?"
+        return Envelope.model_validate_json(self._database.execute(query, [digest]).fetchone()[0])

@@ -1,0 +1,105 @@
+"""The one exit: signs a released type, then holds it for the steward or enters it in the ledger."""
+
+import sqlite3
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ipev_agent.store.inbox import Inbox, StoredStudy
+from ipev_agent.store.ledger import Ledger
+from ipev_protocol.errors import Code
+from ipev_protocol.planning.plan import Step, consent_step
+from ipev_protocol.planning.progress import open_release
+from ipev_protocol.releases.release import Body, Failure, Release
+from ipev_protocol.study.definition import Study
+from ipev_protocol.trust.signing import Envelope, sign
+
+
+@dataclass(frozen=True)
+class Held:
+    label: str
+    reviewed: bool
+    envelope: Envelope
+
+
+class Outbox:
+    """Methods that write expect the caller's transaction."""
+
+    def __init__(self, database: sqlite3.Connection, inbox: Inbox, key: Ed25519PrivateKey) -> None:
+        self._database = database
+        self._inbox = inbox
+        self._key = key
+
+    def band_width(self, stored: StoredStudy) -> int:
+        """Fixed at the first release: the same count in two widths of band is a narrower band."""
+        return stored.k or max(stored.study.k, self._inbox.settings.policy.k)
+
+    def submit(self, stored: StoredStudy, step: Step, body: Body) -> None:
+        study = stored.study
+        release = Release.model_validate(
+            self._heading(stored)
+            | {"kind": step.kind, "step": step.digest, "attempt": step.attempt, "body": body}
+        )
+        envelope = sign(release, self._key)
+        self._database.execute("UPDATE studies SET k = ? WHERE id = ?", [release.k, study.id])
+        if self._inbox.settings.policy.hold_releases:
+            heading = (envelope.digest, study.id, step.digest, isinstance(body, Failure))
+            self._database.execute(
+                "INSERT OR IGNORE INTO held VALUES (?, ?, ?, ?, ?, 0, ?)",
+                [*heading, step.label, envelope.model_dump_json()],
+            )
+        else:
+            self._let_go(study, envelope, step.label)
+
+    def decline(self, stored: StoredStudy, code: Code) -> None:
+        study = stored.study
+        release = Release.model_validate(
+            self._heading(stored)
+            | {"kind": "consent", "step": consent_step(study), "attempt": 1}
+            | {"k": max(study.k, self.band_width(stored)), "body": Failure(code=code)}
+        )
+        self._let_go(study, sign(release, self._key), f"{code} version {study.version}")
+
+    def held(self, study: Study) -> list[Held]:
+        query = "SELECT label, reviewed, envelope FROM held WHERE study = ? ORDER BY rowid"
+        return [
+            Held(label, bool(reviewed), Envelope.model_validate_json(text))
+            for label, reviewed, text in self._database.execute(query, [study.id])
+        ]
+
+    def held_steps(self, study: Study) -> dict[str | None, bool]:
+        """The digest of each step whose release is held, and whether that is a failure."""
+        rows = self._database.execute("SELECT step, failed FROM held WHERE study = ?", [study.id])
+        return {step: bool(failed) for step, failed in rows}
+
+    def mark_reviewed(self, held: Held) -> None:
+        query = "UPDATE held SET reviewed = 1 WHERE digest = ?"
+        self._database.execute(query, [held.envelope.digest])
+
+    def approve(self, study: Study, held: Held) -> None:
+        if self._take(held):
+            self._let_go(study, held.envelope, held.label)
+
+    def withhold(self, study: Study, held: Held) -> None:
+        """Send `declined` in the place of a held release, so that nobody waits for it."""
+        if self._take(held):
+            refusal = {"body": Failure(code=Code.DECLINED)}
+            release = open_release(held.envelope, study).model_copy(update=refusal)
+            self._let_go(study, sign(release, self._key), f"{held.label}: declined")
+
+    def discard_held(self, study: Study) -> None:
+        self._database.execute("DELETE FROM held WHERE study = ?", [study.id])
+
+    def _take(self, held: Held) -> bool:
+        query = "DELETE FROM held WHERE digest = ?"
+        return bool(self._database.execute(query, [held.envelope.digest]).rowcount)
+
+    def _heading(self, stored: StoredStudy) -> dict[str, object]:
+        study = stored.study
+        k = self.band_width(stored)
+        return {"study": study.name, "lead": study.lead, "site": stored.site, "k": k}
+
+    def _let_go(self, study: Study, envelope: Envelope, label: str) -> None:
+        # Reading the signed bytes back checks their schema once more, as sent.
+        self._inbox.keep(study, envelope, open_release(envelope, study))
+        Ledger(self._database).record(envelope, study.lead, study.id, f"{study.name}: {label}")

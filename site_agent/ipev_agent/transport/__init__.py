@@ -1,0 +1,1 @@
+"""Moves signed documents between a site and its coordinators."""

@@ -1,0 +1,148 @@
+"""Moves documents between a site and its coordinators, over HTTPS or as carried files."""
+
+import logging
+from collections import defaultdict
+from pathlib import Path
+
+from ipev_client.client import Client, Refused
+
+from ipev_agent.store.ledger import LedgerEntry
+from ipev_agent.store.settings import Membership
+from ipev_agent.store.site import Site
+from ipev_protocol.errors import IpevError, Untrusted
+from ipev_protocol.transport.bundle import read_bundle, write_bundle
+from ipev_protocol.transport.wire import StudyHead
+from ipev_protocol.trust.signing import Envelope
+
+log = logging.getLogger(__name__)
+
+
+def client_for(site: Site, membership: Membership) -> Client:
+    return Client(membership.address, site.key, membership.ca, site.settings.ca_file)
+
+
+def fetch(site: Site, membership: Membership, client: Client) -> None:
+    listing = client.listing()
+    for head in listing.studies:
+        if head.lead == membership.lead:
+            _fetch_study(site, client, head)
+    # This word is unsigned. Believing it only stops work, which the coordinator could do anyway.
+    for stored in site.inbox.studies():
+        closed = stored.study.id in listing.closed
+        if stored.study.lead == membership.lead and closed != stored.closed:
+            with site.database:
+                query = "UPDATE studies SET closed = ? WHERE id = ?"
+                site.database.execute(query, [closed, stored.study.id])
+
+
+def _fetch_study(site: Site, client: Client, head: StudyHead) -> None:
+    stored = site.inbox.study(head.id)
+    unsaved = site.inbox.unsaved_cursors
+    cursor = unsaved.get(head.id, stored.cursor) if stored else 0
+    if head.cursor < cursor:
+        log.warning("The coordinator has lost documents, as after a restore. Sending ours again.")
+        resynchronise(site, head.id)
+        cursor = 0
+    if head.cursor == cursor:
+        return
+    for page in client.feed(head.id, cursor):
+        with site.database:
+            refusals = site.inbox.receive(page.documents)
+            if not site.inbox.study(head.id):
+                return  # The study itself was refused, so nothing that follows can verify.
+            if any(each.signer != site.public_key for each in page.documents):
+                # With what is new, the plan may expect a release that it did not before.
+                site.ledger.send_again(head.id, "refused")
+            if is_whole := not refusals and head.id not in unsaved:
+                query = "UPDATE studies SET cursor = ? WHERE id = ?"
+                site.database.execute(query, [page.cursor, head.id])
+        if not is_whole:
+            unsaved[head.id] = page.cursor
+
+
+def resynchronise(site: Site, study_id: str) -> None:
+    """Read the feed from its start, and send again whatever of ours it does not hold."""
+    site.inbox.unsaved_cursors.pop(study_id, None)
+    with site.database:
+        site.database.execute("UPDATE studies SET cursor = 0 WHERE id = ?", [study_id])
+        site.ledger.send_again(study_id, "delivered")
+        site.ledger.send_again(study_id, "refused")
+
+
+def send(site: Site, membership: Membership, client: Client) -> None:
+    by_study = defaultdict(list)
+    for entry in _due(site, membership):
+        by_study[entry.study].append(entry.envelope)
+    for enrolment in by_study.pop(None, ()):
+        enrol(site, client, enrolment)
+    for study_id, envelopes in by_study.items():
+        try:
+            verdicts = client.upload(str(study_id), envelopes)
+        except Refused as refusal:
+            if refusal.code != "no_such_study":
+                raise
+            continue  # The site was removed, or a restore lost the study. The others go on.
+        with site.database:
+            for verdict in verdicts:
+                stored = verdict.outcome == "stored"
+                site.ledger.mark([verdict.digest], "delivered" if stored else "refused")
+                if not stored:
+                    log.warning("The coordinator refused a release: %r", verdict.reason)
+
+
+def enrol(site: Site, client: Client, enrolment: Envelope) -> None:
+    try:
+        client.enrol(enrolment)
+    except Refused:
+        with site.database:
+            site.ledger.mark([enrolment.digest], "refused")
+        raise
+    with site.database:
+        site.ledger.mark([enrolment.digest], "delivered")
+
+
+def export_file(site: Site, path: Path, lead: str | None = None) -> list[LedgerEntry]:
+    """Write all that one lead has not confirmed. A lost file is mended by exporting again."""
+    membership = membership_named(site, lead)
+    entries = _due(site, membership)
+    envelopes = [entry.envelope for entry in entries]
+    if envelopes:
+        write_bundle(path, envelopes)
+        with site.database:
+            site.ledger.mark((envelope.digest for envelope in envelopes), "exported")
+    return entries
+
+
+def import_file(site: Site, path: Path) -> tuple[int, list[Untrusted]]:
+    envelopes = read_bundle(path)
+    with site.database:
+        refusals = site.inbox.receive(envelopes)
+        # A study that lists this site's key proves that its enrolment arrived.
+        for lead in {stored.study.lead for stored in site.inbox.studies()}:
+            enrolments = (each for each in site.ledger.undelivered(lead) if each.study is None)
+            site.ledger.mark((each.envelope.digest for each in enrolments), "delivered")
+    site.delete_what_has_ended()
+    return len(envelopes) - len(refusals), refusals
+
+
+def membership_named(site: Site, lead: str | None) -> Membership:
+    memberships = site.settings.memberships
+    matches = [each for each in memberships if lead in (None, each.lead_name, each.lead)]
+    if len(matches) != 1:
+        names = ", ".join(f"{each.lead_name} ({each.lead})" for each in memberships) or "none"
+        raise IpevError(f"Name one study lead, by name or key. This site's leads are: {names}.")
+    return matches[0]
+
+
+def _due(site: Site, membership: Membership) -> list[LedgerEntry]:
+    """Unless a study is allowed as it stands, only the word that the site declined it leaves."""
+    entries = site.ledger.undelivered(membership.lead)
+    if not entries:
+        return []
+    stopped = {stored.study.id for stored in site.inbox.studies() if not site.allows(stored)}
+    return [entry for entry in entries if entry.study not in stopped or _is_refusal(site, entry)]
+
+
+def _is_refusal(site: Site, entry: LedgerEntry) -> bool:
+    query = "SELECT 1 FROM documents WHERE digest = ? AND kind = 'consent'"
+    return bool(site.database.execute(query, [entry.envelope.digest]).fetchone())

@@ -1,1 +1,0 @@
-"""One module for each name in protocol.learners.LEARNERS, with `fit(task: Task) -> Fitted`."""

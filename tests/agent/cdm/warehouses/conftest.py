@@ -1,0 +1,56 @@
+import shutil
+from dataclasses import dataclass
+from importlib.util import find_spec
+from unittest.mock import Mock
+
+import pytest
+
+from ipev_agent.cdm.connection import open_cdm
+from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
+from tests.agent.cdm.builders import period, person, write_cdm
+from tests.agent.cdm.warehouses.drivers import WAREHOUSES
+from tests.agent.cdm.warehouses.server import Server
+
+PASSWORD = "s3cret-w0rd"
+DRIVERS = ("pyspark", "mssql_python", "redshift_connector", "snowflake", "google", "databricks")
+
+if not (shutil.which("java") and all(map(find_spec, DRIVERS))):
+    pytest.skip("needs Java and the extras that .ci/run installs", allow_module_level=True)
+
+
+@dataclass
+class StandIn:
+    name: str
+    url: str
+    server: Server
+    connect: Mock
+
+    def open(self, parameters="", **settings):
+        return open_cdm(CdmSource(location=self.url + parameters, **settings))
+
+
+@pytest.fixture(scope="session")
+def two_people(tmp_path_factory):
+    return write_cdm(
+        tmp_path_factory.mktemp("two-people"),
+        person=[person(1), person(2)],
+        observation_period=[period(1, 0, 100), period(2, 0, 100)],
+    )
+
+
+@pytest.fixture
+def stand_in(monkeypatch, two_people):
+    """Replaces an engine's driver, so that its URL reaches a stand-in for the server."""
+    monkeypatch.setenv(PASSWORD_VARIABLE, PASSWORD)
+
+    def stand_in(name, folder=two_people):
+        driver, dialect, url = WAREHOUSES[name]
+        server = Server(dialect, folder)
+        return StandIn(name, url, server, driver(monkeypatch, server))
+
+    return stand_in
+
+
+@pytest.fixture(params=WAREHOUSES)
+def warehouse(request, stand_in):
+    return stand_in(request.param)

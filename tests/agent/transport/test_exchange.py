@@ -1,0 +1,123 @@
+"""A real agent and a real coordinator, when one of its studies goes away."""
+
+import pytest
+from typer.testing import CliRunner
+
+from ipev.cli.agent import app
+from ipev_agent.cdm.source import CdmSource
+from ipev_agent.loop import Agent
+from ipev_agent.steward import actions
+from ipev_agent.store import inbox
+from ipev_agent.store.site import open_site
+from ipev_agent.transport import exchange
+from ipev_coordinator.store.members import revoke_lead
+from ipev_protocol.errors import Code, IpevError, Untrusted
+from ipev_protocol.planning.plan import plan
+from ipev_protocol.planning.progress import Progress
+from ipev_protocol.releases.release import Failure
+from ipev_protocol.trust.joining import Invitation
+from tests.coordinator.builders import contents, draft
+
+
+def enrol(folder, lead):
+    invitation = Invitation.from_code(lead.invite("a"))
+    source = CdmSource(location=str(folder.parent))
+    lead.confirm("a", actions.join(folder, invitation, source, policy={}))
+
+
+@pytest.fixture
+def site(tmp_path, lead):
+    enrol(tmp_path / "agent", lead)
+    with open_site(tmp_path / "agent") as site:
+        yield site
+
+
+def command(site, *words):
+    folder = ["--folder", str(site.folder.path)]
+    return CliRunner().invoke(app, [*words, *folder], catch_exceptions=False).output
+
+
+def with_rows_and_an_unsent_release(site, study):
+    command(site, "approve", study.id, "--version", "1")
+    rows = site.folder.snapshot(study.id) / "rows"
+    rows.mkdir(parents=True)
+    with site.database:
+        step = plan(study, "a", Progress())[0]
+        site.outbox.submit(site.inbox.study(study.id), step, Failure(code=Code.TOO_FEW_PATIENTS))
+    return rows
+
+
+def test_a_site_that_is_removed_unannounced_deletes_its_rows_until_it_comes_back(site, lead, b):
+    study = lead.post(draft())
+    rows = with_rows_and_an_unsent_release(site, study)
+    lead.post(draft(["b"], title="Not for a"))
+    Agent(site).run(until_idle=True)
+    assert not rows.exists()
+    assert "version 1: closed to this site" in command(site, "review")
+    lead.post(draft())
+    assert "version 3: waiting for your approval" in command(site, "review")
+
+
+def test_the_rows_of_a_revoked_leads_study_are_deleted(site, lead, database):
+    rows = with_rows_and_an_unsent_release(site, lead.post(draft(["a"])))
+    revoke_lead(database, "cardio")
+    Agent(site).run(until_idle=True)
+    assert not rows.exists()
+
+
+def test_a_release_that_has_nowhere_to_go_holds_up_no_other_study(site, lead, b):
+    for study in [lead.post(draft(name=name)) for name in ("first", "second")]:
+        command(site, "approve", study.name, "--version", "1")
+    for stored in site.inbox.studies():
+        with site.database:
+            step = plan(stored.study, "a", Progress())[0]
+            site.outbox.submit(stored, step, Failure(code=Code.TOO_FEW_PATIENTS))
+    lead.post(draft(["b"], name="first"))
+    (membership,) = site.settings.memberships
+    exchange.send(site, membership, exchange.client_for(site, membership))
+    assert contents(lead.documents("second")) == ["study 1", "a describe"]
+
+
+def test_a_withdrawal_is_noticed_while_sending_fails(site, lead, monkeypatch):
+    def send(*_):
+        raise IpevError("The proxy refuses uploads.")
+
+    rows = with_rows_and_an_unsent_release(site, lead.post(draft(["a"])))
+    monkeypatch.setattr(exchange, "send", send)
+    agent = Agent(site)
+    agent.take_turn()
+    lead.withdraw("demo")
+    agent.take_turn()
+    assert not rows.exists()
+
+
+def test_a_version_that_could_not_be_read_is_fetched_again_after_an_upgrade(
+    site, lead, monkeypatch
+):
+    open_study = inbox.open_study
+
+    def older_reader(*arguments):
+        if (study := open_study(*arguments)).version > 1:
+            raise Untrusted("invalid_content", "An unknown field.")
+        return study
+
+    lead.post(draft(["a"]))
+    command(site, "review")
+    lead.post(draft(["a"], title="Newer"))
+    with monkeypatch.context() as patch:
+        patch.setattr(inbox, "open_study", older_reader)
+        assert "demo, version 1" in command(site, "review")
+    assert "demo, version 2" in command(site, "review")
+
+
+def test_with_two_leads_review_gives_commands_that_work_and_leave_tells_one(site, lead, other_lead):
+    enrol(site.folder.path, other_lead)
+    for each in (lead, other_lead):
+        each.post(draft(["a"]))
+    for line in command(site, "review").splitlines():
+        if line.startswith("To approve"):
+            command(site, *line.split()[4:])
+    command(site, "leave", "renal")
+    assert "approved (from cardio)" in command(site, "review")
+    assert contents(lead.documents("demo")) == ["study 1"]
+    assert contents(other_lead.documents("demo")) == ["study 1", "a consent"]
