@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks.measuring import in_new_process
 from ipev_coordinator.results import read_documents, write_results
-from ipev_protocol.planning.progress import open_release, open_study
+from ipev_protocol.releases.opening import open_release, open_study
 from tests.coordinator.results.builder import COHORT, make_study, run_study
 
 VALIDATES = ("validate",)

@@ -18,7 +18,8 @@ from ipev.lead import Lead
 from ipev_coordinator.operator.server import free_port
 from ipev_coordinator.operator.setup import init_coordinator, invite_lead
 from ipev_protocol.planning.plan import plan_network
-from ipev_protocol.planning.progress import Progress, open_release
+from ipev_protocol.planning.progress import Progress
+from ipev_protocol.releases.opening import open_release
 from ipev_protocol.study.definition import Study
 from tests.coordinator.builders import PretendSite, cohort, draft, join
 from tests.coordinator.databases import new_database

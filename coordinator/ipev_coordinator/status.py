@@ -1,82 +1,108 @@
 """Where each site stands in a study, for the terminal and the web pages alike."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import get_args
+from functools import cached_property
 
-from ipev_protocol.planning.plan import State, Step, plan_network
+from ipev_protocol.planning.plan import Step, plan_network
 from ipev_protocol.planning.progress import Progress
-from ipev_protocol.releases.release import StepKind
+from ipev_protocol.releases.kinds import KINDS, StepKind
 from ipev_protocol.study.definition import Study
-from ipev_protocol.transport.wire import EnrolledSite
+from ipev_protocol.transport.wire import EnrolledSite, SiteList, Standing
+from ipev_protocol.versions import FIRST_RELEASE
 
 _NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class SiteStatus:
-    """`counts` holds each kind of step that the site has, in the order of the work."""
+    """`held_up` says why the site cannot start on its steps, if it cannot."""
 
     site: str
-    counts: dict[StepKind, Counter[State]]
-    next_step: Step | None
-    waiting_for: tuple[str, ...]
-    failures: tuple[Step, ...]
-    empty_because: tuple[str, ...]
-    has_released: bool
+    steps: list[Step]
+    contact: str = ""
+    held_up: str = ""
+
+    def of_kind(self, kind: StepKind) -> list[Step]:
+        return [step for step in self.steps if step.kind == kind]
+
+    @cached_property
+    def left(self) -> int:
+        return sum(step.is_open for step in self.steps)
+
+    @cached_property
+    def next_step(self) -> Step | None:
+        return next((step for step in self.steps if step.state == "ready"), None)
+
+    @cached_property
+    def waiting_for(self) -> tuple[str, ...]:
+        names = (name for step in self.steps for name in step.waiting_for if name != self.site)
+        return tuple(dict.fromkeys(names))
 
     @property
-    def total(self) -> int:
-        return sum(states.total() for states in self.counts.values())
-
-    @property
-    def settled(self) -> int:
-        """The steps that are done, or that will not be."""
-        return self.total - sum(each["ready"] + each["waiting"] for each in self.counts.values())
+    def failures(self) -> list[Step]:
+        return [step for step in self.steps if step.state == "failed"]
 
     @property
     def doing(self) -> str:
+        if self.left and self.held_up:
+            return self.held_up
         if self.next_step:
             return self.next_step.label
         if self.waiting_for:
             return f"waiting for {some_of(self.waiting_for)}"
-        if self.empty_because:
-            return f"done, with empty cells: {some_of(self.empty_because)}"
+        if causes := sorted({why_empty(step) for step in self.steps if step.code}):
+            return f"done, with empty cells: {some_of(causes)}"
         return "done"
 
 
-def summarise(study: Study, progress: Progress) -> list[SiteStatus]:
-    return [site_status(site, steps) for site, steps in plan_network(study, progress).items()]
+def summarise(study: Study, progress: Progress, sites: SiteList) -> list[SiteStatus]:
+    enrolled = {site.key: site for site in sites.sites}
+    return [
+        SiteStatus(
+            site,
+            steps,
+            last_contact(enrolled.get(study.sites[site].key or "")),
+            _held_up(study, site, sites.standing),
+        )
+        for site, steps in plan_network(study, progress).items()
+    ]
 
 
-def site_status(site: str, steps: list[Step]) -> SiteStatus:
-    counts: dict[StepKind, Counter[State]] = {}
-    for step in steps:
-        counts.setdefault(step.kind, Counter())[step.state] += 1
-    awaited = dict.fromkeys(name for step in steps for name in step.waiting_for if name != site)
-    return SiteStatus(
-        site=site,
-        counts=counts,
-        next_step=next((step for step in steps if step.state == "ready"), None),
-        waiting_for=tuple(awaited),
-        failures=tuple(step for step in steps if step.state == "failed"),
-        empty_because=tuple(sorted({why_empty(step) for step in steps if step.code})),
-        has_released=any(step.receipt for step in steps),
-    )
+def _held_up(study: Study, site: str, standing: Standing | None) -> str:
+    if study.withdrawn or study.has_expired:
+        return "stopped"
+    if not standing or site in standing.approved:
+        return ""
+    release, needed = standing.releases.get(site), f"ipev {study.needs_ipev} or later"
+    if release and study.is_too_new_for(release):
+        return f"runs ipev {release}: ask it to upgrade to {needed}"
+    unknown = not release and study.needs_ipev != FIRST_RELEASE
+    since = f"waiting for approval since {standing.posted:%Y-%m-%d %H:%M} UTC"
+    return since + f"; it needs {needed}" * unknown
+
+
+def overall(study: Study, statuses: list[SiteStatus]) -> str:
+    if study.withdrawn or study.has_expired:
+        return "withdrawn" if study.withdrawn else f"expired on {study.expires}"
+    if not (busy := [each for each in statuses if each.left]):
+        return "finished"
+    if all(each.held_up for each in busy):
+        return "waiting for approval"
+    return f"steps to go: {sum(each.left for each in busy):,}"
 
 
 def why_empty(step: Step) -> str:
     return f"{step.code} at {step.cause}"
 
 
-def kinds_among(sites: Collection[Collection[StepKind]]) -> list[StepKind]:
-    """The kinds of step that any of these sites has, in the order of the work."""
-    return [kind for kind in get_args(StepKind) if any(kind in own for own in sites)]
+def kinds_among(kinds: Iterable[StepKind]) -> list[StepKind]:
+    """Each once, in the order of the work."""
+    return sorted(set(kinds), key=list(KINDS).index)
 
 
-def some_of(names: tuple[str, ...]) -> str:
+def some_of(names: Sequence[str]) -> str:
     rest = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 

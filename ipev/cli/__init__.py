@@ -1,13 +1,13 @@
 """The `ipev` command. Each subcommand imports what it needs only when it runs."""
 
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from ipev.cli import agent, cdm, coordinator, lead, predict, report, run, simulate, site, study
 from ipev_protocol.errors import IpevError
+from ipev_protocol.versions import __version__
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -33,7 +33,7 @@ def _options(
 ) -> None:
     """Federated prediction studies on OMOP CDM data. Start with `ipev demo`."""
     if show:
-        print(f"ipev {version('ipev')}")
+        print(f"ipev {__version__}")
         raise typer.Exit
 
 

@@ -103,7 +103,7 @@ def run(
         start_log(site.folder.log_file, echo=True)
         if resend:
             for stored in site.inbox.studies():
-                exchange.resynchronise(site, stored.study.id)
+                exchange.resynchronise(site, stored.id)
         Agent(site, poll).run(until_idle=once)
 
 
@@ -121,6 +121,7 @@ def review(
     """Show what a study asks, what changed, and the exact content of held releases."""
     from ipev_agent.steward import actions
     from ipev_agent.steward.review import headline
+    from ipev_protocol.releases.opening import upgrade_advice
 
     with _connected(folder) as site:
         studies = [actions.find_study(site, study)] if study else site.inbox.studies()
@@ -128,8 +129,10 @@ def review(
             print("No study has been posted to this site yet.")
         for stored in studies:
             print(headline(site, stored))
-            held = site.outbox.held(stored.study)
-            if full:
+            held = site.outbox.held(stored)
+            if stored.is_too_new:
+                print(upgrade_advice(stored.heading))
+            elif full:
                 print(stored.study.model_dump_json(indent=2, by_alias=True, exclude_none=True))
                 actions.mark_reviewed(site, stored)
             elif not stored.ended and (details or not site.allows(stored) or (study and not held)):
@@ -169,7 +172,7 @@ def _show_held(site: "Site", stored: "StoredStudy") -> None:
     from ipev_agent.steward import actions
     from ipev_agent.steward.review import summarise_held
 
-    releases = site.outbox.held(stored.study)
+    releases = site.outbox.held(stored)
     for held in releases:
         envelope = held.envelope
         print(
@@ -177,9 +180,7 @@ def _show_held(site: "Site", stored: "StoredStudy") -> None:
         )
         print(pretty_repr(json.loads(envelope.payload), max_width=100, indent_size=2))
     _print_sections(summarise_held(releases, site.outbox.band_width(stored)))
-    with site.database:
-        for held in releases:
-            site.outbox.mark_reviewed(held)
+    actions.mark_releases_reviewed(site, releases)
     name = actions.name_for_commands(site, stored)
     print(f"\nTo send all of these: ipev agent approve {name} --releases")
     print(f"To keep one back:     ipev agent reject {name} --release ID\n")
@@ -223,11 +224,13 @@ def reject(
         stored = actions.find_study(site, study)
         if release or releases:
             chosen = actions.choose_held(site, stored, release or [])
-            actions.withhold_releases(site, stored, chosen)
+            blocked = actions.withhold_releases(site, stored, chosen)
             print(f"Kept {len(chosen)} releases back. The lead will see them as declined.")
+            if blocked:
+                print(f"{blocked} more cannot count without them, and stay here too.")
         else:
             actions.reject_study(site, stored)
-            print(f"Rejected {stored.study.name} version {stored.study.version}.")
+            print(f"Rejected {stored.heading.name} version {stored.heading.version}.")
 
 
 @app.command()
@@ -329,6 +332,7 @@ def _connected(folder: Path) -> Iterator["Site"]:
         yield site
         for membership, client in clients.items():
             with _or_warn():
+                exchange.fetch(site, membership, client)  # Its poll tells of a new approval.
                 exchange.send(site, membership, client)
 
 

@@ -20,7 +20,7 @@ from ipev_coordinator.results.tables.statuses import STATUSES
 
 def print_heatmap(results: Results, console: Console, **view: object) -> None:
     """The featured model's heatmap, in as many parts as the terminal's width needs."""
-    grid = heatmap(results.study, results.cells, results.view(**view))
+    grid = heatmap(results.network, results.cells, results.view(**view))
     rows = [row for block in grid.blocks for row in block.rows]
     words = [STATUSES[cell.status].short for cell in grid.cells if math.isnan(cell.value)]
     labels = [row.label.removesuffix("' average") for row in rows]

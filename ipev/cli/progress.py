@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from ipev_coordinator.status import site_status
+from ipev_coordinator.status import SiteStatus
 from ipev_protocol.planning.plan import Step
 
 
@@ -28,14 +28,10 @@ def progress_bars(console: Console) -> Iterator[Callable[[dict[str, list[Step]]]
         for site, steps in network.items():
             if site not in tasks:
                 tasks[site] = bars.add_task(site, doing="")
-            status = site_status(site, steps)
-            bars.update(
-                tasks[site], completed=status.settled, total=status.total, doing=status.doing
-            )
+            status, total = SiteStatus(site, steps), len(steps)
+            bars.update(tasks[site], completed=total - status.left, total=total, doing=status.doing)
         bars.refresh()
-        if all(task.finished for task in bars.tasks) and not any(
-            step.state == "ready" for steps in network.values() for step in steps
-        ):
+        if all(task.finished for task in bars.tasks):
             bars.stop()
 
     try:

@@ -10,6 +10,7 @@ import typer
 
 from ipev.cli.lead import DEFAULT_FOLDER, Folder, open_lead, print_table
 from ipev_protocol.errors import IpevError
+from ipev_protocol.versions import release_needed
 
 if TYPE_CHECKING:
     from ipev.lead import Lead
@@ -53,9 +54,10 @@ def check(file: StudyFile, site: MoreSites = None) -> None:
     work = workload(draft if draft.sites else with_sites(draft, _example_sites(draft), {}))
     print(f"{draft.name} is valid.")
     print(f"Each site builds {len(draft.cohorts)} cohorts, and counts in bands of {draft.k}.")
+    print(f"It runs at sites with ipev {release_needed(draft)} or later.")
     if not draft.sites:
         print("It names no sites yet. With these, the steps would be:")
-    kinds = kinds_among(work.values())
+    kinds = kinds_among(sum(work.values(), Counter()))
     print()
     print_table(
         ["Site", *map(str.capitalize, kinds)],
@@ -93,6 +95,10 @@ def post(
     print(f"Sites: {', '.join(study.sites)}")
     if removed := [name for name in before if name not in study.sites]:
         print(f"Removed: {', '.join(removed)}")
+    standing = lead.site_list(study).standing
+    for name, release in standing.releases.items() if standing else ():
+        if name in study.sites and study.is_too_new_for(release):
+            print(f"{name} runs ipev {release}. Ask it to upgrade to {study.needs_ipev} or later.")
     print(f"Each site must now approve it. Follow them with: ipev study status {study.name}")
 
 
@@ -110,21 +116,18 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
 
 
 def _print_status(lead: "Lead", name: str) -> None:
-    from ipev_coordinator.status import kinds_among, last_contact, some_of, summarise
+    from ipev_coordinator.status import kinds_among, some_of
 
-    study, progress = lead.progress(name)
-    statuses = summarise(study, progress)
-    print(f"{study.name} version {study.version}: {_standing(study, statuses)}\n")
-    enrolled = {site.key: site for site in lead.sites()}
-    kinds = kinds_among([each.counts for each in statuses])
+    study, statuses = lead.status(name)
+    print(_headline(study, statuses), end="\n\n")
+    kinds = kinds_among(step.kind for each in statuses for step in each.steps)
     rows = []
     for each in statuses:
-        counts = (each.counts.get(kind) for kind in kinds)
-        done = [f"{states['done']}/{states.total()}" if states else "-" for states in counts]
-        contact = last_contact(enrolled.get(study.sites[each.site].key or ""))
-        silent = each.next_step and not each.has_released
-        doing = "nothing released yet: approval or first step" if silent else each.doing
-        rows.append([each.site, *done, contact, doing])
+        done = [
+            f"{sum(step.state == 'done' for step in steps)}/{len(steps)}" if steps else "-"
+            for steps in map(each.of_kind, kinds)
+        ]
+        rows.append([each.site, *done, each.contact, each.doing])
     print_table(["Site", *map(str.capitalize, kinds), "Last contact", "Now"], rows)
 
     notes = []
@@ -141,19 +144,15 @@ def _print_status(lead: "Lead", name: str) -> None:
         print("", *notes, sep="\n")
 
 
-def _standing(study: "Study", statuses: "list[SiteStatus]") -> str:
-    if _has_ended(study):
-        return "withdrawn" if study.withdrawn else f"expired on {study.expires}"
-    left = _steps_left(statuses)
-    return f"steps to go: {left:,} (expires {study.expires})" if left else "finished"
+def _headline(study: "Study", statuses: "list[SiteStatus]") -> str:
+    from ipev_coordinator.status import overall
+
+    until = f" (expires {study.expires})" if _is_running(study, statuses) else ""
+    return f"{study.name} version {study.version}: {overall(study, statuses)}{until}"
 
 
-def _has_ended(study: "Study") -> bool:
-    return study.withdrawn or study.has_expired
-
-
-def _steps_left(statuses: "list[SiteStatus]") -> int:
-    return sum(each.total - each.settled for each in statuses)
+def _is_running(study: "Study", statuses: "list[SiteStatus]") -> bool:
+    return not (study.withdrawn or study.has_expired) and any(each.left for each in statuses)
 
 
 @app.command("open")
@@ -180,7 +179,7 @@ def retry(
     for each, count in failures.items():
         print(f"Asked {each} to try again. Failed steps: {count}.")
     if not failures:
-        print("No step can be retried. A refusal, by a site or by its disclosure gate, is final.")
+        print("No step can be retried. Only a new version asks again for what was declined.")
 
 
 @app.command()
@@ -199,14 +198,12 @@ def results(
 ) -> None:
     """Fetch what has been released so far, verify it, and write the results folder."""
     from ipev_coordinator.results import write_results
-    from ipev_coordinator.status import summarise
 
     lead = open_lead(folder)
     if wait:
         _wait_for_the_end(lead, name)
     documents = lead.documents(name)
-    study, progress = lead.progress(name)
-    print(f"{name} version {study.version}: {_standing(study, summarise(study, progress))}")
+    print(_headline(*lead.status(name)))
     print(f"Verified the signatures of {len(documents):,} documents.")
     write_results(documents, out, lead.key)
     print(f"Wrote {out / 'report.html'}.")
@@ -215,16 +212,12 @@ def results(
 def _wait_for_the_end(lead: "Lead", name: str) -> None:
     from ipev_client.client import Unreachable
 
-    from ipev_coordinator.status import summarise
-
     shown = None
     while True:
         try:
-            study, progress = lead.progress(name)
-            statuses = summarise(study, progress)
-            if _has_ended(study) or not _steps_left(statuses):
+            if not _is_running(*(status := lead.status(name))):
                 return
-            news = _standing(study, statuses)
+            news = _headline(*status)
         except Unreachable as error:
             news = str(error)
         if news != shown:

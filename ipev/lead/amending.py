@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ipev_coordinator.store.expectations import Unexpected, check_amendment
 from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.expectations import Unexpected, check_amendment
 from ipev_protocol.study.definition import RosterEntry, Study, StudyDraft
+from ipev_protocol.versions import release_needed
 
 LIFETIME = timedelta(days=365)
 
@@ -36,7 +37,8 @@ def next_version(
         raise IpevError(f"expires: {expires} has passed. Give a later date, or remove the line.")
 
     settled = {"sites": sites, "contributors": contributors, "expires": expires}
-    study = _study(dict(draft) | settled | {"lead": lead, "version": len(versions) + 1})
+    heading = {"lead": lead, "version": len(versions) + 1, "needs_ipev": release_needed(draft)}
+    study = _study(dict(draft) | settled | heading)
     if study.has_supersets and not study.contributors:
         raise IpevError("contributors: no site is left to propose features. Name some in the file.")
     keys = {name: key for version in versions for key, name in version.site_keys.items()}
@@ -83,6 +85,6 @@ def _with_key(name: str, site: RosterEntry, confirmed: Mapping[str, str]) -> Ros
 def _study(fields: dict[str, Any]) -> Study:
     try:
         # By way of its text, so that it equals what the sites will read.
-        return Study.model_validate_json(Study(**fields).model_dump_json(by_alias=True))
+        return Study.model_validate_json(Study(**fields).payload())
     except ValidationError as error:
         raise IpevError(error.errors()[0]["msg"].removeprefix("Value error, ") + ".") from None

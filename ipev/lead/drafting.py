@@ -9,9 +9,8 @@ from string import Template
 from ipev.lead.amending import LIFETIME, next_version
 from ipev_protocol.document import digest_of
 from ipev_protocol.errors import IpevError
-from ipev_protocol.planning.plan import plan_network
-from ipev_protocol.planning.progress import Progress
-from ipev_protocol.releases.release import StepKind
+from ipev_protocol.planning.plan import count_steps
+from ipev_protocol.releases.kinds import StepKind
 from ipev_protocol.study.definition import RosterEntry, StudyDraft
 from ipev_protocol.trust.joining import checked_name
 
@@ -46,5 +45,11 @@ def workload(draft: StudyDraft) -> dict[str, Counter[StepKind]]:
     """Needs no coordinator: no step depends on the keys, so stand-ins will do."""
     keys = {name: site.key or digest_of(name) for name, site in draft.sites.items()}
     study = next_version(draft, [], digest_of("lead"), keys)
-    network = plan_network(study, Progress())
-    return {site: Counter(step.kind for step in steps) for site, steps in network.items()}
+    homes = {each.developed_at for each in study.comparators.values()}
+    # Sites that the study treats alike have the same steps, and there may be hundreds of them.
+    counted: dict[object, Counter[StepKind]] = {}
+    work = {}
+    for name, site in study.sites.items():
+        alike = name if name in homes else (site.roles, name in study.contributors)
+        work[name] = counted[alike] = counted.get(alike) or count_steps(study, name)
+    return work

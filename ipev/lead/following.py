@@ -1,10 +1,10 @@
 """Follows one study at the coordinator, and believes only what its signatures prove."""
 
-from ipev_client.client import Client, Refused
-
 from ipev.lead.records import Records
+from ipev_client.client import Client, Refused
 from ipev_protocol.errors import Untrusted
-from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.opening import open_release, open_retry, open_study
 from ipev_protocol.study.definition import Study, study_id
 from ipev_protocol.trust.signing import Envelope
 

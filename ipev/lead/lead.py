@@ -2,22 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, Self
 
-from ipev_client.client import Client
-from ipev_protocol.trust.keys import create_key, load_key
 from pydantic import ValidationError
 
 from ipev.lead import amending
 from ipev.lead.following import FollowedStudy
 from ipev.lead.records import Records
+from ipev_client.client import Client
+from ipev_coordinator.status import SiteStatus, summarise
 from ipev_protocol.document import Document, Name
-from ipev_protocol.errors import IpevError
+from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.planning.plan import plan_network
-from ipev_protocol.planning.progress import Progress
+from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.releases.release import FailedAttempt, Release, Retry
 from ipev_protocol.study.definition import (
     ALL_SITES,
@@ -29,6 +29,7 @@ from ipev_protocol.study.definition import (
 )
 from ipev_protocol.transport import wire
 from ipev_protocol.trust import joining
+from ipev_protocol.trust.keys import create_key, load_key
 from ipev_protocol.trust.private_files import write_private
 from ipev_protocol.trust.signing import (
     Envelope,
@@ -38,6 +39,7 @@ from ipev_protocol.trust.signing import (
     public_key,
     sign,
 )
+from ipev_protocol.versions import FIRST_RELEASE
 
 SETTINGS_FILE = "lead.json"
 KEY_FILE = "lead.key"
@@ -117,6 +119,13 @@ class Lead:
         """What the coordinator says. A key counts only once it is among the `confirmed`."""
         return list(self.client.call("/sites", wire.SiteList).sites)
 
+    def site_list(self, study: Study) -> wire.SiteList:
+        return self.client.call("/sites", wire.SiteList, study=study.id)
+
+    def status(self, name: str) -> tuple[Study, list[SiteStatus]]:
+        study, progress = self.progress(name)
+        return study, summarise(study, progress, self.site_list(study))
+
     def confirmed(self) -> dict[str, str]:
         return self._records.confirmed()
 
@@ -162,7 +171,23 @@ class Lead:
         study = amending.next_version(draft, versions, self.key, self.confirmed())
         if versions and amending.is_unchanged(versions[-1], study) and not ask_again:
             return versions[-1]
-        return self._publish(study)
+        self._publish(study)
+        self._ask_again_for_what_was_kept_back(study)
+        return study
+
+    def _ask_again_for_what_was_kept_back(self, study: Study) -> None:
+        """The first release of ipev never answers twice, so the study would wait on it for ever."""
+        standing = self.site_list(study).standing
+        releases = standing.releases if standing else dict.fromkeys(study.sites, FIRST_RELEASE)
+        self._allow_another_attempt(
+            study,
+            (
+                each
+                for each in self.progress(study.name)[1].failures()
+                if each.code is Code.DECLINED and each.kind != "consent"
+                if releases.get(each.site) != FIRST_RELEASE
+            ),
+        )
 
     def withdraw(self, name: str) -> Study:
         study = self.study(name)
@@ -181,15 +206,21 @@ class Lead:
         study, progress = self.progress(name)
         if site and site not in study.sites:
             raise IpevError(f"{name} has no site {site!r}. Its sites: {', '.join(study.sites)}.")
-        failures = [
-            FailedAttempt(site=step.site, step=step.receipt.step, attempt=step.receipt.attempt)
+        failed = (
+            step.receipt
             for steps in plan_network(study, progress).values()
             for step in steps
             if site in (None, step.site) and step.state == "failed"
             if step.receipt and step.code and step.code.may_retry
-        ]
+        )
+        return self._allow_another_attempt(study, failed)
+
+    def _allow_another_attempt(
+        self, study: Study, failed: Iterable[Receipt]
+    ) -> list[FailedAttempt]:
+        failures = [FailedAttempt(site=it.site, step=it.step, attempt=it.attempt) for it in failed]
         if failures:
-            self._send(name, Retry(study=name, failures=tuple(failures)))
+            self._send(study.name, Retry(study=study.name, failures=tuple(failures)))
         return failures
 
     def sign_in_link(self, name: str | None = None) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from numba.core.event import Event, Listener, register
 
+from ipev.local import problems
 from ipev.local.pacing import SHORTEST_SECONDS, pause
 from ipev_agent.logs import start_log
 from ipev_agent.loop import Agent
@@ -40,6 +41,7 @@ def main(folder: Path) -> None:
     register("numba:compiler_lock", _OneCompilerAtATime(folder.parent / "compiler.lock"))
     with open_site(folder) as site:
         start_log(site.folder.log_file, echo=False)
+        logging.getLogger().addHandler(problems.Recorder(folder))
         agent = Agent(site, SHORTEST_SECONDS)
         try:
             quiet_since = time.monotonic()

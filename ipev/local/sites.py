@@ -1,12 +1,12 @@
 """Stands in for a data partner's staff: enrols a site, approves, and keeps its agent running."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 from ipev.lead import Lead
+from ipev.local import problems
 from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
 from ipev_agent.loop import MOST_STARTS
 from ipev_agent.steward import actions
@@ -14,14 +14,12 @@ from ipev_agent.store.settings import AgentFolder, Policy
 from ipev_agent.store.site import Site, open_site
 from ipev_agent.transport import exchange
 from ipev_protocol.errors import Code, IpevError
-from ipev_protocol.planning.plan import plan
-from ipev_protocol.releases.release import Failure
+from ipev_protocol.releases.kinds import KINDS, Failure
 from ipev_protocol.study.definition import Study
 from ipev_protocol.trust.joining import Invitation
 
 # Whoever runs a local network holds all of its data, and chose the study.
 _NO_CAPS = {name: 10**9 for name in Policy.model_fields if name.startswith("max_")}
-_PROBLEM = re.compile(r"^[\d :,-]+ (?:WARNING|ERROR) (.*?)(?=^\d{4}-|^Traceback|\Z)", re.M | re.S)
 
 
 class LocalSite:
@@ -32,8 +30,7 @@ class LocalSite:
         self._process: subprocess.Popen[bytes] | None = None
         self._deaths = 0
         self._finished_at_last_death = 0
-        log = self._folder.log_file
-        self._log_start = log.stat().st_size if log.exists() else 0
+        problems.take(folder)  # Those of a run that was cut short.
 
     def enrol(self, lead: Lead, address: str) -> None:
         folder = self._folder
@@ -93,27 +90,21 @@ class LocalSite:
             self._report_crash(site, study)
 
     def problems(self) -> list[str]:
-        """The warnings of this run from the site's own log, each cause once."""
-        if not self._folder.log_file.exists():
-            return []
-        text = self._folder.log_file.read_bytes()[self._log_start :].decode(errors="replace")
-        by_cause: dict[str, str] = {}
-        for problem in _PROBLEM.findall(text):
-            by_cause.setdefault(problem.split(": ", 2)[-1], problem.strip())
+        found = problems.take(self._folder.path)
         if self._deaths > MOST_STARTS:
-            last = text.strip().rpartition("\n")[2] or "nothing. Is memory short?"
-            return [*by_cause.values(), f"The agent kept dying. Its log ends with: {last}"]
-        return list(by_cause.values())
+            log = self._folder.log_file.read_text(encoding="utf-8", errors="replace")
+            last = log.strip().rpartition("\n")[2] or "nothing. Is memory short?"
+            found.append(f"The agent kept dying. Its log ends with: {last}")
+        return found
 
     def _report_crash(self, site: Site, study: Study) -> None:
         (membership,) = site.settings.memberships
         client = exchange.client_for(site, membership)
         exchange.fetch(site, membership, client)
         stored = actions.find_study(site, study.id)
-        steps = plan(study, self.name, site.inbox.progress(study))
-        ready = [step for step in steps if step.state == "ready"]
+        ready = [step for step in site.inbox.steps(stored) if step.state == "ready"]
         with site.database:
-            # A failure to describe stands for all of that outcome's later steps.
-            for step in [step for step in ready if step.kind == "describe"] or ready:
+            # A failure that blocks later steps stands for all of them.
+            for step in [step for step in ready if KINDS[step.kind].blocks] or ready:
                 site.outbox.submit(stored, step, Failure(code=Code.AGENT_CRASHED))
         exchange.send(site, membership, client)

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from ipev_protocol.transport import wire
 from ipev_protocol.transport.wire import Feed, StudyHead, Verdict
 from ipev_protocol.trust.joining import checked_address, is_loopback
 from ipev_protocol.trust.signing import Envelope, public_key
+from ipev_protocol.versions import THIS_RELEASE
 
 TIMEOUTS = (15, 120)  # Seconds to connect, and to wait for the next byte.
 
@@ -69,8 +70,10 @@ class Client:
     def enrol(self, envelope: Envelope) -> None:
         self.call("/enrolments", wire.Done, envelope)
 
-    def listing(self) -> wire.StudyList:
-        return self.call("/studies", wire.StudyList)
+    def listing(self, approved: Mapping[str, int] | None = None) -> wire.StudyList:
+        """`approved` holds the version of each study that a site is at work on."""
+        versions = ",".join(f"{study}.{version}" for study, version in (approved or {}).items())
+        return self.call("/studies", wire.StudyList, release=THIS_RELEASE, approved=versions)
 
     def studies(self) -> list[StudyHead]:
         return list(self.listing().studies)

@@ -22,14 +22,14 @@ class Code(StrEnum):
     INTERNAL_ERROR = "internal_error"
 
     @property
-    def may_retry(self) -> bool:
+    def is_final(self) -> bool:
         """Asking the gate twice would let a lead watch a count cross the threshold."""
-        return self not in (
-            Code.TOO_FEW_PATIENTS,
-            Code.EMPTY_FEATURE_SET,
-            Code.DECLINED,
-            Code.POLICY_REFUSED,
-        )
+        return self in (Code.TOO_FEW_PATIENTS, Code.EMPTY_FEATURE_SET, Code.POLICY_REFUSED)
+
+    @property
+    def may_retry(self) -> bool:
+        """A steward who has said no is asked again only with a new version."""
+        return not self.is_final and self is not Code.DECLINED
 
 
 class IpevError(Exception):

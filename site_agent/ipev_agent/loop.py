@@ -8,15 +8,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
-from ipev_client.client import Client
 
 from ipev_agent.store.inbox import StoredStudy
 from ipev_agent.store.settings import Membership
 from ipev_agent.store.site import SNAPSHOT_ROWS, Site
 from ipev_agent.transport import exchange
+from ipev_client.client import Client
 from ipev_protocol.errors import Code, IpevError, StepError
-from ipev_protocol.planning.plan import Step, plan
-from ipev_protocol.releases.release import Body, Failure
+from ipev_protocol.planning.plan import Step
+from ipev_protocol.releases.kinds import KINDS, Body, Failure
+from ipev_protocol.releases.opening import upgrade_advice
 
 if TYPE_CHECKING:
     from ipev_agent.steps.runner import StepRunner
@@ -104,20 +105,25 @@ class Agent:
                     log.info("The coordinator at %s answers again.", membership.address)
 
     def _work_on(self, stored: StoredStudy) -> bool:
-        site, study = self._site, stored.study
+        site = self._site
         if not site.may_keep_rows(stored):
-            if self._runner and self._runner.study.id == study.id:
+            if self._runner and self._runner.study.id == stored.id:
                 self._runner = None
-            site.delete_patient_data(study)
+            site.delete_patient_data(stored.heading)
         if stored.ended:
             return False
-        held = site.outbox.held_steps(study)
+        if stored.is_too_new:
+            if self._idle_at.get(stored.id) != stored.current:
+                log.warning("%s", upgrade_advice(stored.heading))
+            self._idle_at[stored.id] = stored.current
+            return False
+        study, held = stored.study, site.outbox.held_steps(stored.heading)
         situation = (stored.approved, site.inbox.last_arrival(study), held, site.settings)
         if self._idle_at.get(study.id) == situation:
             return False
         ready = self._ready_steps(stored)
-        lost = {step.outcome for step in ready if step.kind == "describe" and held.get(step.digest)}
-        steps = [step for step in ready if step.digest not in held and step.outcome not in lost]
+        lost = {step.problem for step in ready if KINDS[step.kind].blocks and held.get(step.digest)}
+        steps = [step for step in ready if step.digest not in held and step.problem not in lost]
         if not steps:
             self._idle_at[study.id] = situation
             return False
@@ -133,9 +139,9 @@ class Agent:
                 if not now or not self._is_still_wanted(stored, now, step, k):
                     break
                 site.outbox.submit(now, step, body)
-            # Other sites wait for proposals and models, and a failure may block the next steps.
-            failed = isinstance(body, Failure) and step.kind == "describe"
-            if step.kind in ("propose", "develop") or time.monotonic() > sent + SEND_SECONDS:
+            # Other sites wait for what they read, and a failure may block the next steps.
+            failed = isinstance(body, Failure) and KINDS[step.kind].blocks
+            if KINDS[step.kind].read_by or time.monotonic() > sent + SEND_SECONDS:
                 self._exchange(exchange.send)
                 sent = time.monotonic()
             if failed or now.current != stored.current or time.monotonic() > started + TURN_SECONDS:
@@ -152,19 +158,19 @@ class Agent:
             return False
         if now.current == before.current:
             return True
-        steps = plan(now.study, step.site, site.inbox.progress(now.study))
+        steps = site.inbox.steps(now)
         return any(each.state == "ready" and each.digest == step.digest for each in steps)
 
     def _ready_steps(self, stored: StoredStudy) -> list[Step]:
         study = stored.study
-        if not stored.is_approved or stored.site is None:
+        if not stored.is_approved:
             log.info("%s waits for approval: ipev agent review", study.name)
             return []
         if objections := self._site.objections(stored):
             log.warning("%s is paused by this site's policy. %s", study.name, " ".join(objections))
             return []
-        steps = plan(study, stored.site, self._site.inbox.progress(study))
-        if not any(step.state in ("ready", "waiting") for step in steps):
+        steps = self._site.inbox.steps(stored)
+        if not any(step.is_open for step in steps):
             log.info("%s version %d has no steps left here.", study.name, study.version)
             self._runner = None
         return [step for step in steps if step.state == "ready"]
@@ -172,26 +178,21 @@ class Agent:
     def _take(self, stored: StoredStudy, step: Step, upcoming: list[Step]) -> Body:
         name = f"{stored.study.name}: {step.label}"
         if self._count_start(stored, step) > MOST_STARTS:
-            log.error(
-                "%s: the agent died %d times in this step. Is memory short?", name, MOST_STARTS
-            )
-            return Failure(code=Code.AGENT_CRASHED)
+            cause = f"The agent died {MOST_STARTS} times in this step. Is memory short?"
+            return _failure(name, Code.AGENT_CRASHED, cause)
         try:
             runner = self._runner_for(stored)
             log.debug("%s: started", name)
             started, cpu = time.monotonic(), time.process_time()
             body = runner.take(step, upcoming)
         except StepError as error:
-            log.warning("%s: %s. %s", name, error.code, error)
-            return Failure(code=error.code)
+            return _failure(name, error.code, str(error))
         except MemoryError:
-            log.error("%s: out of memory. Give the agent more, then ask the lead to retry.", name)
             self._runner = None
-            return Failure(code=Code.OUT_OF_MEMORY)
+            return _failure(name, Code.OUT_OF_MEMORY, "Give the agent more; the lead can retry.")
         except BaseException as error:
             if isinstance(error, Exception) and not _is_full_disk(error):
-                log.exception("%s: internal_error", name)
-                return Failure(code=Code.INTERNAL_ERROR)
+                return _failure(name, Code.INTERNAL_ERROR, "This is a bug in ipev.", error)
             with self._site.database:
                 self._forget_starts(stored, step)
             raise
@@ -205,7 +206,7 @@ class Agent:
 
         site, runner = self._site, self._runner
         k = site.outbox.band_width(stored)
-        folder, cdm = site.folder.snapshot(stored.study.id), site.settings.cdm
+        folder, cdm = site.folder.snapshot(stored.id), site.settings.cdm
         if not cdm.scratch_folder:
             # What a killed agent leaves there is then deleted with the study's rows.
             cdm = cdm.model_copy(update={"scratch_folder": folder.absolute() / SNAPSHOT_ROWS})
@@ -225,17 +226,23 @@ class Agent:
             return database.execute(
                 "INSERT INTO starts VALUES (?, ?, 1) "
                 "ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times",
-                [stored.study.id, step.digest],
+                [stored.id, step.digest],
             ).fetchall()[0][0]
 
     def _forget_starts(self, stored: StoredStudy, step: Step) -> None:
         query = "DELETE FROM starts WHERE study = ? AND step = ?"
-        self._site.database.execute(query, [stored.study.id, step.digest])
+        self._site.database.execute(query, [stored.id, step.digest])
 
     def _complain(self, message: str) -> None:
         if message != self._last_complaint:
             log.warning("%s", message)
         self._last_complaint = message
+
+
+def _failure(step: str, code: Code, cause: str, error: Exception | None = None) -> Failure:
+    """The cause stays in the site's log."""
+    log.warning("%s: %s. %s", step, code, cause, exc_info=error, extra={"cause": cause})
+    return Failure(code=code)
 
 
 def _is_full_disk(error: Exception) -> bool:

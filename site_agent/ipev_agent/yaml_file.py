@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -12,6 +13,7 @@ from ipev_protocol.errors import IpevError
 
 LARGEST_FILE = 2 * 2**20
 DEEPEST_NESTING = 12
+MOST_VALUES = 200_000
 MOST_PROBLEMS = 10
 
 Location = Sequence[str | int]
@@ -26,6 +28,7 @@ def setting_name(key: str) -> str:
 class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._values = count(1)
         self._lines: dict[tuple[str, ...], int] = {}
         try:
             with path.open("rb") as file:
@@ -33,7 +36,7 @@ class YamlFile:
             if len(raw) > LARGEST_FILE:
                 raise IpevError(f"{path} is over 2 MiB. Is it the right file?")
             # Text copied from a web page has no-break spaces, which look the same.
-            self._loader = yaml.SafeLoader(raw.replace("\N{NO-BREAK SPACE}".encode(), b" "))
+            self._loader: Any = yaml.CSafeLoader(raw.replace("\N{NO-BREAK SPACE}".encode(), b" "))
             content = self._read((), 0) if self._start() else None
             self._loader.get_event()
             if self._loader.check_event(yaml.DocumentStartEvent):
@@ -61,6 +64,8 @@ class YamlFile:
         loader = self._loader
         event = loader.get_event()
         self._lines.setdefault(tuple(map(setting_name, at)), event.start_mark.line + 1)
+        if next(self._values) > MOST_VALUES:
+            raise self.error(at[:1], f"over {MOST_VALUES:,} values. Is it the right file?")
         if isinstance(event, yaml.AliasEvent):
             raise self.error(at, "aliases (*name) are not supported. Write the value out")
         if depth > DEEPEST_NESTING:
@@ -142,7 +147,7 @@ class YamlFile:
         return self.error(at, message)
 
 
-def _scalar(loader: yaml.SafeLoader, event: yaml.ScalarEvent, in_list: bool) -> Any:
+def _scalar(loader: yaml.CSafeLoader, event: yaml.ScalarEvent, in_list: bool) -> Any:
     """Leave numbers and dates as text for pydantic: YAML reads 013 as 11 and 1:30 as 90."""
     tag = loader.resolve(yaml.ScalarNode, event.value, event.implicit).rsplit(":", 1)[-1]
     # In a list, NO is a site in Norway.

@@ -9,7 +9,7 @@ from ipev_agent.steward import actions
 from ipev_agent.store.site import open_site
 from ipev_agent.transport import exchange
 from ipev_protocol.planning.plan import plan
-from ipev_protocol.planning.progress import open_release
+from ipev_protocol.releases.opening import open_release
 from ipev_protocol.releases.release import Release
 from ipev_protocol.transport.bundle import read_bundle, write_bundle
 from ipev_protocol.trust.joining import Invitation, new_token

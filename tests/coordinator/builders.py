@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from ipev_client.client import Client, Refused
 
+from ipev_client.client import Client, Refused
 from ipev_protocol.errors import Code
 from ipev_protocol.planning.plan import consent_step, plan
-from ipev_protocol.releases.release import AGE_GROUPS, Release
+from ipev_protocol.releases.kinds import AGE_GROUPS
+from ipev_protocol.releases.release import Release
 from ipev_protocol.study.definition import StudyDraft
 from ipev_protocol.study.features import AGE_SEX
 from ipev_protocol.trust.joining import Invitation, enrolment_for

@@ -3,10 +3,11 @@ from datetime import UTC, date, datetime
 import pytest
 from sqlalchemy import func, update
 
-from ipev.lead import Lead, following
-from ipev_coordinator.status import summarise
+from ipev.lead import Lead, amending, following
+from ipev_coordinator.status import overall
 from ipev_coordinator.store.tables import documents
 from ipev_protocol.errors import Code, IpevError, Untrusted
+from ipev_protocol.transport import wire
 from tests.coordinator.builders import contents, draft, finish, join
 
 
@@ -46,20 +47,20 @@ def test_k_and_keys_never_change_and_a_withdrawal_is_final(lead, a, b):
 def test_a_study_goes_on_without_a_silent_site(lead, a, b):
     lead.post(draft(feature_sets=["union"]))
     finish(lead, [a])
-    first, second = summarise(*lead.progress("demo"))
-    assert (first.doing, first.settled, first.total) == ("waiting for b", 3, 6)
-    assert (second.doing, second.has_released) == ("describe hf", False)
+    first, second = lead.status("demo")[1]
+    assert (first.doing, first.left, len(first.steps)) == ("waiting for b", 3, 6)
+    assert second.doing.startswith("waiting for approval since")
     lead.post(draft(["a"], feature_sets=["union"]))
     assert a.work(lead) == 1
-    assert [each.doing for each in summarise(*lead.progress("demo"))] == ["done"]
+    assert [each.doing for each in lead.status("demo")[1]] == ["done"]
 
 
 def test_a_failure_shows_at_its_site_and_explains_the_empty_cells_of_others(lead, a, b):
     study = lead.post(draft())
     b.send(study, b.release(study, b.ready(*lead.progress("demo"))[0], Code.CDM_INVALID))
     finish(lead, [a])
-    first, second = summarise(*lead.progress("demo"))
-    assert (first.doing, first.failures) == ("done, with empty cells: cdm_invalid at b", ())
+    first, second = lead.status("demo")[1]
+    assert (first.doing, first.failures) == ("done, with empty cells: cdm_invalid at b", [])
     assert [step.label for step in second.failures] == ["describe hf"]
 
 
@@ -80,10 +81,46 @@ def test_a_release_is_fetched_and_verified_once(monkeypatch, tmp_path, lead, a, 
     monkeypatch.setattr(following, "open_release", None)
     later = Lead(tmp_path / "cardio")
     assert later.documents("demo") == held
-    assert [each.doing for each in summarise(*later.progress("demo"))] == ["done", "done"]
+    assert [each.doing for each in later.status("demo")[1]] == ["done", "done"]
 
 
 def test_an_unknown_study_is_answered_with_the_known_ones(lead, a):
     lead.post(draft(["a"]))
     with pytest.raises(IpevError, match="Your studies: demo"):
         lead.progress("dmeo")
+
+
+def test_a_new_version_waits_for_approval_until_a_site_says_otherwise(lead, a, b):
+    lead.post(draft())
+    finish(lead, [a, b])
+    study = lead.post(draft(seed=1))
+    a.client.listing({study.id: 1})
+    posted = f"waiting for approval since {datetime.now(UTC):%Y-%m-%d}"
+    assert all(each.doing.startswith(posted) for each in lead.status("demo")[1])
+    assert overall(*lead.status("demo")) == "waiting for approval"
+    a.client.listing({study.id: 2})
+    b.work(lead)  # It never polls, as if it carried files.
+    assert [each.doing for each in lead.status("demo")[1]] == ["describe hf", "waiting for a"]
+
+
+def test_the_lead_reads_which_site_needs_which_release(monkeypatch, lead, a, b):
+    carried = join(lead, "carried")
+    a.client.listing()
+    b.client.call("/studies", wire.StudyList)  # As the first release polls.
+    monkeypatch.setattr(amending, "release_needed", lambda _: "0.2")
+    lead.post(draft([site.name for site in (a, b, carried)]))
+    new, old, unknown = (each.doing for each in lead.status("demo")[1])
+    assert "ipev" not in new
+    assert old == "runs ipev 0.1: ask it to upgrade to ipev 0.2 or later"
+    assert unknown.endswith("it needs ipev 0.2 or later")
+
+
+def test_a_new_version_asks_again_for_a_release_only_where_a_site_can_answer(lead, a, b):
+    study = lead.post(draft())
+    a.client.listing()
+    b.client.call("/studies", wire.StudyList)
+    for site in (a, b):
+        site.send(study, site.release(study, site.ready(*lead.progress("demo"))[0], Code.DECLINED))
+    assert lead.retry("demo") == []
+    lead.post(draft(), ask_again=True)
+    assert [each.steps[0].state for each in lead.status("demo")[1]] == ["ready", "failed"]

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import subprocess
 import sys
 import time
@@ -34,8 +35,10 @@ def environment(service, volumes, outside):
 
 def test_services_that_stay_up_have_health_checks_and_none_runs_as_root():
     assert all("healthcheck" in each for each in SERVICES.values() if "restart" in each)
-    assert all(each.get("user") == "postgres" or each["build"] for each in SERVICES.values())
-    assert "\nUSER 10001\n" in (ROOT / "Dockerfile").read_text(encoding="utf-8")
+    dockerfile = (ROOT / "Dockerfile").read_text(encoding="utf-8")
+    ours = re.findall(r"^USER (.*)", dockerfile.rpartition("\nFROM ")[2], re.MULTILINE)[-1]
+    users = {each.get("user", ours if "build" in each else "root") for each in SERVICES.values()}
+    assert users == {"10001", "postgres"}
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ipev_coordinator.http.authentication import Access, authenticate
 from ipev_coordinator.http.context import current
-from ipev_coordinator.store import feeds, members, sign_in_tokens
+from ipev_coordinator.store import feeds, members, sign_in_tokens, standing
 from ipev_coordinator.store.members import Caller
 from ipev_coordinator.store.refusal import Refusal, no_such_study
 from ipev_protocol.document import Document
@@ -103,8 +103,9 @@ def enrol_site(caller: Caller, body: Envelope) -> wire.Done:
 
 
 @_route("/studies", "member")
-def list_studies(caller: Caller) -> wire.StudyList:
+def list_studies(caller: Caller, query: wire.Poll) -> wire.StudyList:
     """List the caller's studies, each with the cursor at the end of its feed."""
+    standing.record_poll(current().database, caller.key, query)
     return feeds.listing(current().database, caller)
 
 
@@ -128,9 +129,9 @@ def invite_site(caller: Caller, body: wire.NewInvitation) -> wire.Done:
 
 
 @_route("/sites", "lead")
-def list_sites(caller: Caller) -> wire.SiteList:
+def list_sites(caller: Caller, query: wire.SitesQuery) -> wire.SiteList:
     """List the sites that have answered the caller's invitations."""
-    return wire.SiteList(sites=tuple(members.sites_of(current().database, caller.key)))
+    return members.sites_of(current().database, caller.key, query.study)
 
 
 @_route("/revocations", "lead")

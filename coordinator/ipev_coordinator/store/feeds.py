@@ -10,13 +10,14 @@ from ipev_coordinator.store.members import Caller
 from ipev_coordinator.store.refusal import no_such_study
 from ipev_coordinator.store.tables import documents, roster, sites, studies
 from ipev_protocol.planning.progress import Receipt
+from ipev_protocol.releases.kinds import KINDS
 from ipev_protocol.transport.wire import LARGEST_BATCH, Feed, StudyHead, StudyList, batches
 from ipev_protocol.trust.signing import Envelope
 
 # A document's audience is one of these, a kind that `shared_kinds` may name, or one site alone.
 VERSIONS = "study"
 EVERY_SITE = "all"
-_SHARED_BY_KIND = ("consent", "propose", "develop")
+_SHARED_BY_KIND = [name for name, kind in KINDS.items() if kind.read_by]
 
 # A site's cursor holds the version that it has, above the position that it has read up to.
 _POSITIONS = 2**44
@@ -28,9 +29,9 @@ _ACTIVE = roster.c.removed_in.is_(None) & ~sites.c.revoked
 
 
 def audience_of(receipt: Receipt) -> str:
-    if receipt.kind == "describe" and receipt.code:
-        return EVERY_SITE
-    return receipt.kind if receipt.kind in _SHARED_BY_KIND else only(receipt.site)
+    if receipt.kind in _SHARED_BY_KIND:
+        return receipt.kind
+    return EVERY_SITE if receipt.code and KINDS[receipt.kind].blocks else only(receipt.site)
 
 
 def only(site: str) -> str:

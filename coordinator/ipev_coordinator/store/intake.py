@@ -9,19 +9,20 @@ from typing import Any
 from sqlalchemy import Connection, Row, case, insert, select, update
 
 from ipev_coordinator.store.database import Database, insert_if_new
-from ipev_coordinator.store.expectations import (
-    Expectations,
-    Unexpected,
-    check_amendment,
-    only_removes_sites,
-)
 from ipev_coordinator.store.feeds import EVERY_SITE, VERSIONS, audience_of, envelope_of, only, seats
 from ipev_coordinator.store.members import Caller
 from ipev_coordinator.store.refusal import no_such_study
 from ipev_coordinator.store.tables import documents, roster, sites, studies
 from ipev_protocol.errors import Code, Untrusted
-from ipev_protocol.planning.plan import shared_kinds
-from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.planning.expectations import (
+    Expectations,
+    Unexpected,
+    check_amendment,
+    only_removes_sites,
+)
+from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.kinds import shared_kinds
+from ipev_protocol.releases.opening import open_release, open_retry, open_study
 from ipev_protocol.study.definition import Study
 from ipev_protocol.transport.wire import Verdict
 from ipev_protocol.trust.signing import Envelope
@@ -94,7 +95,7 @@ class Intake:
             memory.catch_up(
                 connection, connection.execute(select(studies).filter_by(id=study)).one()
             )
-            return memory.expected.study, memory.expected.snapshot()
+            return memory.expected.study, memory.expected.progress.copy()
 
     def _admit(self, caller: Caller, study: str, first: Envelope) -> None:
         if caller.is_lead:

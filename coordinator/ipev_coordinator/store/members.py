@@ -8,9 +8,10 @@ from sqlalchemy import Connection, delete, insert, or_, select, update
 
 from ipev_coordinator.store.database import Database, insert_if_new
 from ipev_coordinator.store.refusal import Refusal
+from ipev_coordinator.store.standing import standing_of
 from ipev_coordinator.store.tables import invitations, leads, nonces, sites
 from ipev_protocol.errors import IpevError
-from ipev_protocol.transport.wire import EnrolledSite
+from ipev_protocol.transport.wire import EnrolledSite, SiteList
 from ipev_protocol.trust.joining import Enrolment, token_digest
 
 
@@ -114,18 +115,19 @@ def _revoked_key() -> Refusal:
     return Refusal(403, "revoked", "This key was revoked. Join from a new folder, with a new key.")
 
 
-def sites_of(database: Database, lead: str) -> list[EnrolledSite]:
+def sites_of(database: Database, lead: str, study: str | None = None) -> SiteList:
     with database.reading() as connection:
-        rows = connection.execute(select(sites).filter_by(lead=lead).order_by("name", "key"))
-        return [
-            EnrolledSite(
-                name=row.name,
-                key=row.key,
-                revoked=row.revoked,
-                last_contact=row.last_contact and datetime.fromtimestamp(row.last_contact, UTC),
-            )
-            for row in rows
-        ]
+        rows = connection.execute(select(sites).filter_by(lead=lead).order_by("name", "key")).all()
+    enrolled = tuple(
+        EnrolledSite(
+            name=row.name,
+            key=row.key,
+            revoked=row.revoked,
+            last_contact=row.last_contact and datetime.fromtimestamp(row.last_contact, UTC),
+        )
+        for row in rows
+    )
+    return SiteList(sites=enrolled, standing=standing_of(database, lead, study) if study else None)
 
 
 def revoke_site(database: Database, lead: str, name: str) -> None:

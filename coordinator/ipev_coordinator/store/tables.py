@@ -47,6 +47,7 @@ sites = Table(
     _required("name", Text),
     _required("revoked", Boolean),
     Column("last_contact", BigInteger),
+    Column("release", Text),
 )
 
 studies = Table(
@@ -73,9 +74,8 @@ roster = Table(
     _required("widened_in", Integer),  # The version that last let it read earlier documents.
     _required("position", BigInteger),  # Of its own last release.
     Column("removed_in", Integer),
-    Column(
-        "farewell", BigInteger
-    ),  # The position of the version that removed it, if it may see it.
+    Column("farewell", BigInteger),  # The position of the version that removed it, if shown to it.
+    Column("approved", Integer),  # The version that it is at work on, or 0. None: it does not say.
 )
 
 documents = Table(

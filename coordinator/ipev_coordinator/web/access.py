@@ -9,7 +9,7 @@ from ipev_coordinator.store import feeds, members
 from ipev_coordinator.store.members import Caller, StudyLead
 from ipev_protocol.planning.progress import Progress
 from ipev_protocol.study.definition import Study
-from ipev_protocol.transport.wire import EnrolledSite, StudyHead
+from ipev_protocol.transport.wire import SiteList, StudyHead
 from ipev_protocol.trust.signing import Envelope
 
 
@@ -26,8 +26,8 @@ def my_study(study_id: str) -> StudyHead:
     return next((head for head in my_studies() if head.id == study_id), None) or abort(404)
 
 
-def my_sites() -> list[EnrolledSite]:
-    return members.sites_of(current().database, signed_in_lead().key)
+def my_sites(study_id: str | None = None) -> SiteList:
+    return members.sites_of(current().database, signed_in_lead().key, study_id)
 
 
 def envelopes(study_id: str) -> Iterator[Envelope]:

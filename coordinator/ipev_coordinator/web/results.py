@@ -56,7 +56,7 @@ def _view(results: "Results") -> "View":
     from ipev_coordinator.results.tables.views import View, choices
 
     asked: dict[str, Any] = {}
-    allowed = choices(results.study)
+    allowed = choices(results.network)
     for name in (field.name for field in fields(View)):
         if text := request.args.get(name):
             spellings = {str(each).lower(): each for each in allowed[name]}

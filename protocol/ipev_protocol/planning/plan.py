@@ -4,36 +4,34 @@ A step's digest covers the settings that it reads and its input releases, and ne
 so a new version of a study reuses whatever it does not change.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import product
 from typing import Literal, NamedTuple
 
 from ipev_protocol.document import digest_of
 from ipev_protocol.errors import Code
+from ipev_protocol.planning.model_key import AGE_SEX_SET, PARSIMONIOUS_SET, ModelKey, Problem
 from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.releases.evaluations import Rows
-from ipev_protocol.releases.release import StepKind
-from ipev_protocol.study.definition import IMPORTED, OTHER_SITES, SUPERSETS, Study, StudyDraft
+from ipev_protocol.releases.kinds import KINDS, StepKind
+from ipev_protocol.study.definition import (
+    OTHER_SITES,
+    SUPERSETS,
+    TARGET,
+    Heading,
+    Study,
+    StudyDraft,
+)
 from ipev_protocol.study.designs import Design
 from ipev_protocol.study.learners import Learner
 
-AGE_SEX_SET = "age_sex"
-PARSIMONIOUS_SET = "parsimonious"
 LASSO = Learner(name="lasso")
 
 State = Literal["ready", "waiting", "done", "failed", "blocked"]
-
-
-class ModelKey(NamedTuple):
-    """Names a model in tables and files. The fields are columns of metrics.csv."""
-
-    outcome: str
-    model: str
-    feature_set: str
-    design: str
-    repeat: int
-    developed_at: str
+Evaluations = tuple[tuple[str, Rows], ...]  # The group and rows of each.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,34 +39,36 @@ class Step:
     """One piece of work at one site.
 
     `failed` means that the site released `code`; `blocked` that an earlier step did, at `cause`.
-    `digest` is None until the inputs are known. For `compare`, the site's own model is the last
-    input. `receipt` is the release that counts so far, and `attempt` the one that is due.
+    `digest` is None until the inputs are known. `receipt` is the release that counts so far, and
+    `attempt` the one that would count if it came now.
     """
 
     kind: StepKind
     site: str
-    outcome: str
+    problem: Problem
+    design: Design | None
+    repeat: int
+    model: ModelKey | None
+    evaluations: Evaluations
+    inputs: Mapping[str, tuple[Receipt, ...]]
+    digest: str | None
+    receipt: Receipt | None
     state: State
-    design: Design | None = None
-    repeat: int = 1
-    model: ModelKey | None = None
-    rows: tuple[Rows, ...] = ()
-    inputs: tuple[Receipt, ...] = ()
-    digest: str | None = None
-    receipt: Receipt | None = None
-    attempt: int = 1
+    attempt: int | None = None
     code: Code | None = None
     cause: str | None = None
     waiting_for: tuple[str, ...] = ()
 
     @property
+    def is_open(self) -> bool:
+        return self.state in ("ready", "waiting")
+
+    @property
     def label(self) -> str:
-        words = [self.kind, self.outcome]
-        if self.model:
-            words += [self.model.model, self.model.feature_set]
+        words = [self.kind, str(self.problem), *(self.model.recipe if self.model else ())]
         if self.design:
             words.append(self.design.name + (f" #{self.repeat}" if self.repeat > 1 else ""))
-        if self.model and self.kind != "develop":
+        if self.model and self.model.developed_at != self.site:
             words.append(f"from {self.model.developed_at}")
         return " ".join(words)
 
@@ -84,22 +84,18 @@ def plan_network(study: Study, progress: Progress) -> dict[str, list[Step]]:
     return {site: planning.steps(site) for site in study.sites}
 
 
-def consent_step(study: Study) -> str:
+def count_steps(study: Study, site: str) -> Counter[StepKind]:
+    """A plan can hold millions of steps, so one split of each design stands for all of them."""
+    counts: Counter[StepKind] = Counter()
+    alike = Counter(design for design, _ in study.splits)
+    for step in _Planning(study, Progress(), one_split_each=True).steps(site):
+        counts[step.kind] += alike[step.design] * len(study.outcomes) if step.design else 1
+    return counts
+
+
+def consent_step(study: Heading) -> str:
     """A site that declines says so under this digest, so a new version asks it afresh."""
     return digest_of("consent", study.id, study.version)
-
-
-def shared_kinds(study: Study, site: str) -> set[StepKind]:
-    """The kinds of other sites' releases that this site's steps need.
-
-    It also needs their failures to describe, which hold only a code, but never their summaries.
-    """
-    kinds: set[StepKind] = {"consent"}
-    if study.has_supersets:
-        kinds.add("propose")
-    if "validate" in study.sites[site].roles:
-        kinds.add("develop")
-    return kinds
 
 
 def recipes(study: StudyDraft) -> list[tuple[Learner, str]]:
@@ -111,7 +107,7 @@ def recipes(study: StudyDraft) -> list[tuple[Learner, str]]:
 
 
 class _Split(NamedTuple):
-    outcome: str
+    problem: Problem
     design: Design | None
     repeat: int
     digest: str
@@ -119,21 +115,22 @@ class _Split(NamedTuple):
 
 class _Recipe(NamedTuple):
     split: _Split
+    design: Design
     model: str
     feature_set: str
     digest: str
 
     def at(self, site: str) -> ModelKey:
-        outcome, design, repeat, _ = self.split
-        name = design.name if design else IMPORTED
-        return ModelKey(outcome, self.model, self.feature_set, name, repeat, site)
+        split = (self.design.name, self.split.repeat)
+        return ModelKey(self.split.problem.outcome, self.model, self.feature_set, *split, site)
 
 
 @dataclass
 class _Planning:
     study: Study
     progress: Progress
-    _described: dict[tuple[str, str], Step] = field(default_factory=dict)
+    one_split_each: bool = False
+    _described: dict[tuple[str, Problem], Step] = field(default_factory=dict)
     _proposed: dict[str, list[Step]] = field(default_factory=dict)
     _developed: dict[tuple[str, str], Step] = field(default_factory=dict)
 
@@ -145,21 +142,26 @@ class _Planning:
         groups = digest_of(list(study.subgroups.items()), list(study.validation_targets.items()))
         self._evaluation = digest_of(groups, study.interval, study.recalibration, study.context)
         self._table1 = digest_of(study.table1, study.subgroups)
+        self._internal = cache(partial(_internal_evaluations, study))
+        self._external = cache(partial(_external_evaluations, study))
         target = digest_of(study.target, study.sample, study.seed, study.population)
         self._populations = {
-            name: _Split(name, None, 1, digest_of(target, name, cohort))
+            Problem(name): _Split(Problem(name), None, 1, digest_of(target, name, cohort))
             for name, cohort in study.outcomes.items()
         }
+        populations, splits = list(self._populations.values()), study.splits
+        if self.one_split_each:
+            populations, splits = populations[:1], [each for each in splits if each[1] == 1]
         self._splits = [
-            _Split(name, design, repeat, digest_of(population.digest, design, repeat))
-            for name, population in self._populations.items()
-            for design, repeat in study.splits
+            _Split(each.problem, design, repeat, digest_of(each.digest, design, repeat))
+            for each, (design, repeat) in product(populations, splits)
         ]
         read = [(learner, name, self._settings(learner, name)) for learner, name in recipes(study)]
         self._recipes = [
-            _Recipe(split, learner.name, name, digest_of(split.digest, settings))
+            _Recipe(split, split.design, learner.name, name, digest_of(split.digest, settings))
             for split in self._splits
             for learner, name, settings in read
+            if split.design
         ]
 
     def _settings(self, learner: Learner, feature_set: str) -> str:
@@ -175,7 +177,7 @@ class _Planning:
 
     def steps(self, site: str) -> list[Step]:
         study = self.study
-        steps = [self._describe(site, outcome) for outcome in study.outcomes]
+        steps = [self._describe(site, problem) for problem in self._populations]
         if study.selects_features and site in study.contributors:
             position = study.contributors.index(site)
             steps += [self._proposals(split)[position] for split in self._splits]
@@ -185,11 +187,11 @@ class _Planning:
             steps += self._visits(site)
         return steps
 
-    def _describe(self, site: str, outcome: str) -> Step:
-        if (site, outcome) not in self._described:
-            step = self._step("describe", site, self._populations[outcome], self._table1)
-            self._described[site, outcome] = step
-        return self._described[site, outcome]
+    def _describe(self, site: str, problem: Problem) -> Step:
+        if (site, problem) not in self._described:
+            step = self._step("describe", site, self._populations[problem], self._table1)
+            self._described[site, problem] = step
+        return self._described[site, problem]
 
     def _proposals(self, split: _Split) -> list[Step]:
         if split.digest not in self._proposed:
@@ -201,9 +203,10 @@ class _Planning:
 
     def _develop(self, site: str, recipe: _Recipe) -> Step:
         if (site, recipe.digest) not in self._developed:
-            merged = self._proposals(recipe.split) if recipe.feature_set in SUPERSETS else ()
             self._developed[site, recipe.digest] = self._step(
-                "develop", site, recipe.split, recipe.digest, recipe.at(site), any_of=merged
+                *("develop", site, recipe.split, recipe.digest, recipe.at(site)),
+                evaluations=self._internal(recipe.design),
+                proposals=self._proposals(recipe.split) if recipe.feature_set in SUPERSETS else (),
             )
         return self._developed[site, recipe.digest]
 
@@ -213,27 +216,25 @@ class _Planning:
         for name, comparator in study.comparators.items():
             if comparator.developed_at == site:
                 continue  # It was trained on these people, and nobody knows any more on which.
-            population = self._populations[comparator.outcome]
-            key = _Recipe(population, name, IMPORTED, "").at(IMPORTED)
+            population = self._populations[Problem(comparator.outcome)]
+            key = ModelKey.imported(population.problem, name)
             settings = digest_of(self._evaluation, name, comparator.model)
-            yield self._step("validate", site, population, settings, key, rows=("all",))
+            yield self._step("validate", site, population, settings, key, ("all",), models=())
         others = [other for other in self._developers if other != site]
+        visitors = {other: [other] for other in others}
         averaged = [other for other in others if other in study.contributors]
+        if study.leave_one_out and len(averaged) > 1:
+            visitors[OTHER_SITES] = averaged
         for recipe in self._recipes:
-            split = recipe.split
-            visitors = [(other, [other]) for other in others]
-            if study.leave_one_out and len(averaged) > 1:
-                visitors.append((OTHER_SITES, averaged))
             rows = self._rows(site, recipe)
-            compared = study.context and site in self._developers and _has_test(split)
-            own = self._develop(site, recipe) if compared else None
-            for origin, members in visitors:
+            for origin, members in visitors.items():
                 models = [self._develop(member, recipe) for member in members]
                 weighting = study.leave_one_out if origin == OTHER_SITES else ""
-                settings, key = f"{recipe.digest} {weighting}", recipe.at(origin)
-                yield self._step("validate", site, split, settings, key, models, rows=rows)
-                if own:
-                    yield self._step("compare", site, split, settings, key, models, own)
+                visit = (site, recipe.split, f"{recipe.digest} {weighting}", recipe.at(origin))
+                yield self._step("validate", *visit, rows, models=models)
+                if study.context and site in self._developers and recipe.design.test:
+                    own = [self._develop(site, recipe)]
+                    yield self._step("compare", *visit, models=models, own_model=own)
 
     def _rows(self, site: str, recipe: _Recipe) -> tuple[Rows, ...]:
         if not self.study.selects_features:
@@ -253,44 +254,53 @@ class _Planning:
         split: _Split,
         settings: str,
         model: ModelKey | None = None,
-        any_of: Sequence[Step] = (),
-        and_also: Step | None = None,
         rows: tuple[Rows, ...] = (),
+        *,
+        evaluations: Evaluations = (),
+        **needs: Sequence[Step],
     ) -> Step:
-        """Resolve a step that waits for all of `any_of`, and needs at least one to succeed."""
-
-        def step(state: State, **known: object) -> Step:
-            place = (kind, site, split.outcome, state, split.design, split.repeat, model, rows)
-            return Step(*place, **known)  # type: ignore[arg-type]
-
-        needed = [*any_of, and_also] if and_also else any_of
-        open_ = [each for each in needed if each.state in ("ready", "waiting")]
-        inputs = tuple(each.receipt for each in needed if each.state == "done" and each.receipt)
-        digest = None
+        """Resolve a step that waits for all that it `needs`, and needs a success of each name."""
+        open_ = [each for steps in needs.values() for each in steps if each.is_open]
+        inputs = {
+            name: tuple(each.receipt for each in steps if each.state == "done" and each.receipt)
+            for name, steps in needs.items()
+        }
+        digest = receipt = None
         if not open_:
-            sources = sorted(each.digest for each in inputs)
+            sources = sorted(each.digest for receipts in inputs.values() for each in receipts)
             digest = digest_of(kind, split.digest, settings, rows, sources)
-        receipt = self.progress.get(site, digest) if digest else None
+            receipt = self.progress.get(site, digest)
+        about = (kind, site, split.problem, split.design, split.repeat, model)
+        step = partial(Step, *about, evaluations or self._external(rows), inputs, digest, receipt)
         if receipt and not self.progress.is_retried(receipt):
-            state: State = "failed" if receipt.code else "done"
-            return step(
-                state, inputs=inputs, digest=digest, receipt=receipt, code=receipt.code, cause=site
-            )
+            return step("failed" if receipt.code else "done", code=receipt.code, cause=site)
 
         if declined := self.progress.get(site, self._consent):
             return step("blocked", code=declined.code, cause=site)
-        if kind != "describe" and (summary := self._describe(site, split.outcome)).code:
-            return step("blocked", code=summary.code, cause=site)
-        if and_also and and_also.code:
-            return step("blocked", code=and_also.code, cause=and_also.cause)
-        if any_of and all(each.code for each in any_of):
-            return step("blocked", code=any_of[0].code, cause=any_of[0].cause)
+        lacking = [steps[0] for steps in needs.values() if steps and all(s.code for s in steps)]
+        attempt = None if open_ or lacking else receipt.attempt + 1 if receipt else 1
+        if not KINDS[kind].blocks and (summary := self._describe(site, split.problem)).code:
+            # A release that was made before the summary failed may arrive after it, and counts.
+            return step("blocked", attempt, summary.code, site)
+        if lacking:
+            return step("blocked", code=lacking[-1].code, cause=lacking[-1].cause)
         if open_:
             sites = (name for each in open_ for name in each.waiting_for or (each.site,))
             return step("waiting", waiting_for=tuple(dict.fromkeys(sites)))
-        attempt = receipt.attempt + 1 if receipt else 1
-        return step("ready", inputs=inputs, digest=digest, receipt=receipt, attempt=attempt)
+        return step("ready", attempt)
 
 
-def _has_test(split: _Split) -> bool:
-    return bool(split.design and split.design.test)
+def _internal_evaluations(study: Study, design: Design) -> Evaluations:
+    """Where a site judges its own model. The first gives the internal estimate."""
+    own, further = [TARGET, *study.subgroups], study.validation_targets
+    rows: Rows = "test" if design.test else "cv" if design.folds else "train"
+    return (
+        *((group, rows) for group in own),
+        *((group, "test") for group in further),
+        *((group, "train") for group in own if design.test and study.subgroups),
+    )
+
+
+def _external_evaluations(study: Study, rows: tuple[Rows, ...]) -> Evaluations:
+    groups = [TARGET, *study.subgroups, *study.validation_targets]
+    return tuple((group, each) for each in rows for group in groups)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from ipev_protocol.errors import Code, Untrusted
-from ipev_protocol.releases.release import Failure, Release, Retry, StepKind
-from ipev_protocol.study.definition import Study
-from ipev_protocol.trust.signing import Envelope, open_envelope
+from ipev_protocol.errors import Code
+from ipev_protocol.releases.kinds import Failure, StepKind
+from ipev_protocol.releases.release import Release, Retry
+from ipev_protocol.trust.signing import Envelope
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,38 +46,18 @@ class Progress:
     def allow(self, retry: Retry) -> None:
         self._retried.update((each.site, each.step, each.attempt) for each in retry.failures)
 
+    def copy(self) -> "Progress":
+        copied = Progress()
+        copied._receipts, copied._retried = dict(self._receipts), set(self._retried)
+        return copied
+
+    def failures(self) -> list[Receipt]:
+        """Those that no retry note has answered yet."""
+        return [each for each in self._receipts.values() if each.code and not self.is_retried(each)]
+
     def get(self, site: str, step: str) -> Receipt | None:
         return self._receipts.get((site, step))
 
     def is_retried(self, receipt: Receipt) -> bool:
         asked = (receipt.site, receipt.step, receipt.attempt) in self._retried
-        return asked and receipt.code is not None and receipt.code.may_retry
-
-
-def open_study(envelope: Envelope, lead: str) -> Study:
-    study = open_envelope(envelope, Study, [lead])
-    if study.lead != lead:
-        raise Untrusted("wrong_study", f"{study.name} names another lead than the one who signed.")
-    return study
-
-
-def open_retry(envelope: Envelope, study: Study) -> Retry:
-    retry = open_envelope(envelope, Retry, [study.lead])
-    if retry.study != study.name:
-        raise Untrusted("wrong_study", f"The retry is for {retry.study}, not for {study.name}.")
-    return retry
-
-
-def open_release(envelope: Envelope, study: Study) -> Release:
-    """Verify that a roster site signed this release, as itself and for this study."""
-    sites = study.site_keys
-    release = open_envelope(envelope, Release, sites)
-    if (release.study, release.lead) != (study.name, study.lead):
-        raise Untrusted("wrong_study", f"The release belongs to another study than {study.name}.")
-    if release.site != sites[envelope.signer]:
-        raise Untrusted(
-            "wrong_site", f"{sites[envelope.signer]} signed a release as {release.site}."
-        )
-    if release.k < study.k:
-        raise Untrusted("invalid_content", f"The release's bands are narrower than {study.k}.")
-    return release
+        return asked and receipt.code is not None and not receipt.code.is_final

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ipev_protocol.releases.release import Development, Proposal
+from ipev_protocol.releases.kinds import Development, Proposal
 from ipev_protocol.study.models import AverageModel
 
 

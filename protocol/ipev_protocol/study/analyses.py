@@ -1,14 +1,9 @@
 """FeatureExtraction's analyses, and what a covariate id says about itself."""
 
-import calendar
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ipev_protocol.study.features import FeatureSettings
 
 
 class Shape(Enum):
@@ -182,50 +177,3 @@ def concept_of(covariate_id: int) -> int | None:
     if analysis is None or analysis.shape not in CONCEPT_FACTOR:
         return None
     return covariate_id // CONCEPT_FACTOR[analysis.shape]
-
-
-def covariate_name(
-    covariate_id: int, concept_names: Mapping[int, str], settings: "FeatureSettings | None" = None
-) -> str:
-    """Describe a covariate. An id does not record its days: only `settings` can supply them."""
-    analysis = analysis_of(covariate_id)
-    if analysis is None:
-        return f"Covariate {covariate_id}"
-    name = analysis.label
-    if detail := _detail(analysis, covariate_id, concept_names):
-        name += f": {detail}"
-    if analysis.window is None or analysis.shape is Shape.SCORE:
-        return name
-    if settings is None:
-        return f"{name} ({analysis.window.name.lower().replace('_', ' ')} window)"
-    first, last = settings.window(analysis)
-    if first is None:
-        return f"{name} (any time to day {last})"
-    return f"{name} (day {last})" if first == last else f"{name} (days {first} to {last})"
-
-
-def _detail(analysis: Analysis, covariate_id: int, concept_names: Mapping[int, str]) -> str:
-    key = covariate_id // 1000
-    if analysis.shape is Shape.PERSON_CATEGORY:
-        return _category(analysis, key)
-    if analysis.shape is Shape.VALUE_AS_CONCEPT:
-        return f"coded result {key}"
-    concept = concept_of(covariate_id)
-    if concept is None:
-        return ""
-    name = concept_names.get(concept) or f"concept {concept}"
-    if analysis.shape is Shape.RANGE_GROUP:
-        return f"{name}, {RANGE_GROUPS.get(key % 10, 'unknown against')} normal range"
-    if analysis.shape is Shape.VALUE and key % 1000:
-        return f"{name}, in the unit ending {key % 1000:03}"
-    return name
-
-
-def _category(analysis: Analysis, key: int) -> str:
-    if analysis.name == "DemographicsAgeGroup":
-        return f"{5 * key} to {5 * key + 4}"
-    if analysis.name == "DemographicsIndexMonth" and 1 <= key <= 12:
-        return calendar.month_name[key]
-    if analysis.name == "DemographicsIndexYearMonth":
-        return f"{key // 100}-{key % 100:02}"
-    return str(key)

@@ -4,16 +4,17 @@ from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
+from pydantic_core import to_json
 
 from ipev_protocol.atlas import CohortDefinition
 from ipev_protocol.document import Document, Name, digest_of
-from ipev_protocol.releases.release import BandWidth
 from ipev_protocol.study.designs import NO_VALIDATION, Design, DesignComparison
 from ipev_protocol.study.features import AGE_SEX, DEFAULT_FEATURES, FeatureSettings
 from ipev_protocol.study.learners import Learner
 from ipev_protocol.study.models import CovariateId, LinearModel
 from ipev_protocol.study.population import PopulationSettings
 from ipev_protocol.trust.signing import PublicKey, Signable
+from ipev_protocol.versions import FIRST_RELEASE, ReleaseNumber, in_order
 
 TARGET = "target"
 # These stand where a developing site's name would, for models that no one site developed.
@@ -21,6 +22,7 @@ OTHER_SITES = "other_sites"
 ALL_SITES = "all_sites"
 IMPORTED = "imported"
 
+BandWidth = Annotated[int, Field(ge=10, le=1000, multiple_of=10)]
 Role = Literal["develop", "validate"]
 FeatureSet = Literal["all", "local", "union", "intersect"]
 SUPERSETS = ("union", "intersect")
@@ -173,24 +175,23 @@ class StudyDraft(Signable):
         return self
 
 
-class Study(StudyDraft):
-    """One signed version. An amendment, a withdrawal included, is the next version."""
+class _RosterKey(Document, extra="ignore"):
+    key: PublicKey | None = None
+
+
+class Heading(Signable, extra="ignore"):
+    """What every release can read of a study, however new the rest. These fields never change."""
 
     message_type = "study"
 
+    name: Name
     lead: PublicKey
     version: int = Field(ge=1, le=100_000)
-    contributors: tuple[Name, ...]
+    needs_ipev: ReleaseNumber = FIRST_RELEASE
+    k: BandWidth = 10
+    sites: dict[Name, _RosterKey] = Field(default_factory=dict, max_length=500)
     expires: date
     withdrawn: bool = False
-
-    @model_validator(mode="after")
-    def _check_roster(self) -> Self:
-        if not self.sites:
-            raise ValueError("sites: a study needs at least one site")
-        if len(self.site_keys) < len(self.sites):
-            raise ValueError("sites: every site needs a key of its own")
-        return self
 
     @property
     def id(self) -> str:
@@ -204,6 +205,29 @@ class Study(StudyDraft):
     def site_keys(self) -> dict[str, str]:
         """The name of the site that holds each key."""
         return {site.key: name for name, site in self.sites.items() if site.key}
+
+    def is_too_new_for(self, release: str) -> bool:
+        return in_order(self.needs_ipev) > in_order(release)
+
+
+class Study(StudyDraft, Heading, extra="forbid"):
+    """One signed version. An amendment, a withdrawal included, is the next version."""
+
+    contributors: tuple[Name, ...]
+    expires: date
+
+    @model_validator(mode="after")
+    def _check_roster(self) -> Self:
+        if not self.sites:
+            raise ValueError("sites: a study needs at least one site")
+        if len(self.site_keys) < len(self.sites):
+            raise ValueError("sites: every site needs a key of its own")
+        return self
+
+    def payload(self) -> str:
+        """Defaults are left out, so a release that lacks a setting reads all that do not use it."""
+        stated = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return to_json({"format": self.format} | stated).decode()
 
     def sites_that(self, role: Role) -> list[str]:
         return [name for name, site in self.sites.items() if role in site.roles]

@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from ipev_protocol.document import Document
+from ipev_protocol.versions import FIRST_RELEASE
 
 LARGEST_GRID = 200
 
@@ -31,10 +32,17 @@ class Setting:
         return " or ".join([*self.words, *numbers])
 
 
+@dataclass(frozen=True)
+class Method:
+    label: str
+    settings: dict[str, Setting]
+    since: str = FIRST_RELEASE
+
+
 # A learner's name is also the name of its module in ipev_agent.learning.learners.
-LEARNERS: dict[str, dict[str, Setting]] = {
-    "lasso": {},
-    "random_forest": {
+LEARNERS = {
+    "lasso": Method("LASSO", {}),
+    "random_forest": Method("Random forest", {
         "trees": Setting((100,), (1, 2000), whole=True),
         "depth": Setting((6, 17), (1, 30), whole=True),
         "min_split": Setting((2,), (2, 100_000), whole=True),
@@ -42,12 +50,12 @@ LEARNERS: dict[str, dict[str, Setting]] = {
         "features": Setting(("sqrt",), (0.001, 1), words=("sqrt", "log2")),
         "samples": Setting((1,), (0.01, 1)),
         "criterion": Setting(("gini",), words=("gini", "entropy")),
-    },
-    "adaboost": {
+    }),
+    "adaboost": Method("AdaBoost", {
         "trees": Setting((10, 50), (1, 2000), whole=True),
         "rate": Setting((1,), (0.001, 2)),
-    },
-    "xgboost": {
+    }),
+    "xgboost": Method("XGBoost", {
         "trees": Setting((25, 50, 100), (1, 2000), whole=True),
         "depth": Setting((2, 4), (1, 12), whole=True),
         "rate": Setting((0.1,), (0.001, 1)),
@@ -56,9 +64,9 @@ LEARNERS: dict[str, dict[str, Setting]] = {
         "l1": Setting((0,), (0, 100_000)),
         "positive_weight": Setting((1,), (0.001, 10_000)),
         "early_stop": Setting((0,), (0, 2000), whole=True),
-    },
-    "naive_bayes": {},
-}
+    }),
+    "naive_bayes": Method("Naive Bayes", {}),
+}  # fmt: skip
 
 
 class Learner(Document):
@@ -66,6 +74,10 @@ class Learner(Document):
 
     name: str
     grid: dict[str, tuple[float | str, ...]] = Field(default_factory=dict)
+
+    @property
+    def since(self) -> str:
+        return LEARNERS[self.name].since
 
     @model_validator(mode="before")
     @classmethod
@@ -84,12 +96,12 @@ class Learner(Document):
         if not isinstance(grid, dict):
             raise ValueError(f"write the settings of {name} as {{setting: [values]}}")
         given = {key: _listed(values) for key, values in grid.items()}
-        defaults = {key: setting.default for key, setting in LEARNERS[name].items()}
+        defaults = {key: setting.default for key, setting in LEARNERS[name].settings.items()}
         return value | {"name": name, "grid": defaults | given}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        settings = LEARNERS[self.name]
+        settings = LEARNERS[self.name].settings
         for key, values in self.grid.items():
             if key not in settings:
                 known = ", ".join(settings) or "no settings"

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, Field, StringConstraints
 from ipev_protocol.document import Digest, Document, Name
 from ipev_protocol.trust.joining import MOST_INVITATION_DAYS, Token
 from ipev_protocol.trust.signing import Envelope, PublicKey
+from ipev_protocol.versions import FIRST_RELEASE, ReleaseNumber
 
 API = "/api/v1"
 # The address that the caller dialled. It is signed, so a request is good at one coordinator only.
@@ -19,6 +20,7 @@ BATCH_BYTES = 4 * 2**20  # A larger document travels alone.
 LARGEST_MESSAGE = 80 * 2**20  # The largest payload, with each of its characters escaped.
 
 StudyId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+Approvals = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{32}\.[0-9]{1,6}(,|$))*$")]
 Cursor = Annotated[int, Field(ge=0, lt=2**63)]
 # The coordinator's words reach terminals and logs, which control characters could repaint.
 Explanation = Annotated[
@@ -60,6 +62,13 @@ class StudyHead(Document):
     name: Name
     version: int
     cursor: Cursor
+
+
+class Poll(Document):
+    """A site's unsigned word on itself. `approved` joins each `STUDY.VERSION` with commas."""
+
+    release: ReleaseNumber = FIRST_RELEASE
+    approved: Approvals | None = None
 
 
 class StudyList(Document):
@@ -125,8 +134,23 @@ class EnrolledSite(Document):
     last_contact: AwareDatetime | None
 
 
+class SitesQuery(Document):
+    study: StudyId | None = None
+
+
+class Standing(Document):
+    """When a study's newest version arrived, who has approved it, and what ipev each site runs."""
+
+    posted: AwareDatetime
+    approved: tuple[Name, ...]
+    releases: dict[Name, ReleaseNumber]
+
+
 class SiteList(Document):
+    """`standing` is there only if the caller named a study."""
+
     sites: tuple[EnrolledSite, ...]
+    standing: Standing | None = Field(None, exclude_if=lambda standing: standing is None)
 
 
 class Revocation(Document):

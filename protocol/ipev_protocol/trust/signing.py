@@ -21,6 +21,9 @@ class Signable(Document):
     message_type: ClassVar[MessageType]
     format: Literal[1] = 1
 
+    def payload(self) -> str:
+        return self.model_dump_json(by_alias=True)
+
 
 class Envelope(Document):
     """The payload is JSON text rather than base64, so that a steward can read what is signed."""
@@ -50,7 +53,7 @@ def _signed_bytes(message_type: str, payload: str) -> bytes:
 
 
 def sign(document: Signable, key: Ed25519PrivateKey) -> Envelope:
-    payload = document.model_dump_json(by_alias=True)
+    payload = document.payload()
     return Envelope(
         type=document.message_type,
         signer=public_key(key),
@@ -90,5 +93,5 @@ def open_envelope(
         raise Untrusted(
             "invalid_content",
             f"The {kind} is not valid at {'.'.join(map(str, first['loc']))[:200]!r}: "
-            f"{first['msg'][:300]!r}. Its sender may run another version of ipev.",
+            f"{first['msg'][:300]!r}. If its sender runs a later ipev, upgrade yours.",
         ) from None

@@ -25,7 +25,7 @@ from ipev_protocol.releases.evaluations import (
     FoldSpread,
     Performance,
 )
-from ipev_protocol.releases.release import Comparison
+from ipev_protocol.releases.kinds import Comparison
 from ipev_protocol.releases.values import significant
 from ipev_protocol.study.definition import StudyDraft
 
@@ -214,13 +214,10 @@ def _calibration(
     scores: Scores, errors: list[RiskErrors], line: CalibrationLine | None
 ) -> Calibration:
     """Errors are means over any folds. The fits pool the folds, since one may have one event."""
-    mean = RiskErrors(*np.mean(errors, axis=0).tolist())
+    means = zip(RiskErrors._fields, np.mean(errors, axis=0).tolist(), strict=True)
     offset = in_the_large(scores.others, scores.events, scores.sizes)
     return Calibration(
-        brier=_rounded(mean.brier),
-        e_avg=_rounded(mean.e_avg),
-        e_90=_rounded(mean.e_90),
-        mean_risk=_rounded(mean.mean_risk),
+        **{name: _rounded(mean) for name, mean in means},
         in_the_large=None if offset is None else _rounded(offset),
         intercept=_rounded(line.intercept) if line else None,
         slope=_rounded(line.slope) if line else None,

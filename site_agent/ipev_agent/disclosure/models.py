@@ -1,6 +1,7 @@
 """Makes the numbers of a model fit to release."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,6 +17,28 @@ def rounded(numbers: np.ndarray, figures: int) -> np.ndarray:
     return np.array([significant(number, figures) for number in distinct.tolist()])[position]
 
 
+def released_number(number: float) -> float:
+    """An intercept, a slope or a base score."""
+    return significant(number, 3)
+
+
+def released_coefficients(coefficients: np.ndarray) -> np.ndarray:
+    return rounded(coefficients, 3)
+
+
+def release_tuning(settings: Mapping[str, float | str]) -> dict[str, float]:
+    """A choice among words is given as, for example, `features_sqrt: 1`.
+
+    The path of penalties starts from one column's exact counts, which more figures would narrow.
+    """
+    return dict(
+        (f"{name}_{value}", 1.0)
+        if isinstance(value, str)
+        else (name, significant(value, 1 if name == "penalty" else 3))
+        for name, value in settings.items()
+    )
+
+
 def banded(counts: np.ndarray, gate: Gate) -> np.ndarray:
     distinct, position = np.unique(counts, return_inverse=True)
     return np.array([gate.band_or_half(count) for count in distinct.tolist()], np.int64)[position]
@@ -26,9 +49,9 @@ def linear_model(
 ) -> LinearModel:
     """`coefficients` apply to unscaled values: a column's maximum is one patient's value."""
     used = coefficients != 0
-    terms = zip(ids[used].tolist(), rounded(coefficients[used], 3).tolist(), strict=True)
+    terms = zip(ids[used].tolist(), released_coefficients(coefficients[used]).tolist(), strict=True)
     return LinearModel(
-        features=features, intercept=significant(intercept, 3), coefficients=dict(terms)
+        features=features, intercept=released_number(intercept), coefficients=dict(terms)
     )
 
 

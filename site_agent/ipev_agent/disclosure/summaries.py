@@ -9,7 +9,7 @@ import pyarrow as pa
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.risk_tables import SEXES
 from ipev_agent.rows.people import count_people, first_rows
-from ipev_protocol.releases.release import AGE_GROUPS, Characteristics, Remaining, Spread, Summary
+from ipev_protocol.releases.kinds import AGE_GROUPS, Characteristics, Remaining, Spread, Summary
 from ipev_protocol.releases.values import FIRST_LOCAL_CONCEPT, plain_text
 
 if TYPE_CHECKING:

@@ -4,6 +4,8 @@ A library never sees a feature's values, only their ranks on a fixed ladder of c
 threshold comes from a patient's value, and no rounding afterwards can move anyone across one.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
@@ -13,6 +15,7 @@ from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.models import banded, rounded
 from ipev_agent.evaluation.ensembles import Ensemble, Nodes
 from ipev_agent.rows.people import count_people
+from ipev_protocol.releases.values import significant
 from ipev_protocol.study.analyses import ANALYSES, Shape
 from ipev_protocol.study.features import FeatureSettings
 from ipev_protocol.study.models import LEAF, Recalibration, Tree, TreeModel
@@ -94,6 +97,13 @@ def pruned(
             Nodes(column, tree.threshold[source], left, right, np.where(is_split, 0, value))
         )
     return kept
+
+
+def first_trees(ensemble: Ensemble, count: int) -> Ensemble:
+    trees = ensemble.trees[:count]
+    if ensemble.scale == "probability":
+        return replace(ensemble, trees=trees, weights=np.full(count, significant(1 / count, 3)))
+    return replace(ensemble, trees=trees, weights=rounded(ensemble.weights[:count], 2))
 
 
 def tree_model(

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipev_agent.compiled import compiled
 from ipev_agent.evaluation.groups import Group
+from ipev_agent.evaluation.logistic import newton
 from ipev_agent.evaluation.scores import ClassSizes, Floats
 from ipev_agent.rows.people import first_rows
 
 CROSS_FITS = 5
-MOST_PASSES = 200
+LEAST_CURVATURE = 1e-12  # Risks of 0 and 1 have none.
 # A slope this steep comes only from rounding noise in predictions that are all the same.
 LARGEST = 1e6
 
@@ -35,14 +35,23 @@ def calibration_line(
         low, high = float(others.mean()), float(events.mean())
         slope = (high - low) / max(float(others.var()), float(events.var()), (high - low) ** 2 / 4)
         start = CalibrationLine(math.log(sizes[1] / sizes[0]) - slope * (high + low) / 2, slope)
-    return _fit(others, events, sizes, start, free_slope=True)
+    centre = float(events.mean())  # Keeps the two parameters from being collinear.
+    centred = np.concatenate((others, events)) - centre
+    first = np.array([start.intercept + start.slope * centre, start.slope])
+    if not (found := newton([centred], _signed_weights(others, events, sizes), 0, first, 0.0)):
+        return None
+    level, slope = found.coefficients.tolist()
+    variance = np.linalg.inv(found.curvature)[1, 1]
+    line = CalibrationLine(level - slope * centre, slope, math.sqrt(abs(variance)))
+    return line if variance > 0 and all(abs(number) < LARGEST for number in line) else None
 
 
 def in_the_large(others: Floats, events: Floats, sizes: ClassSizes) -> float | None:
     """The intercept with the slope held at 1."""
     start = math.log(sizes[1] / sizes[0]) - float(others.mean() + events.mean()) / 2
-    line = _fit(others, events, sizes, CalibrationLine(start, 1.0), free_slope=False)
-    return line.intercept if line else None
+    weights, log_odds = _signed_weights(others, events, sizes), np.concatenate((others, events))
+    found = newton([], weights, log_odds, np.array([start]), LEAST_CURVATURE)
+    return found.coefficients.item() if found and abs(found.coefficients[0]) < LARGEST else None
 
 
 def cross_fitted(
@@ -71,61 +80,6 @@ def _deal_people(group: Group) -> np.ndarray:
     return np.repeat(turn % CROSS_FITS, np.diff(starts, append=len(group.person)))
 
 
-def _fit(
-    others: Floats, events: Floats, sizes: ClassSizes, start: CalibrationLine, *, free_slope: bool
-) -> CalibrationLine | None:
-    """Newton's method, halving any step that does not lower the loss."""
-    centre = float(events.mean())  # Keeps the two parameters from being collinear.
-    other_weight, event_weight = sizes[0] / len(others), sizes[1] / len(events)
-    level, slope = start.intercept + start.slope * centre, start.slope
-    best, level_step, slope_step = math.inf, 0.0, 0.0
-    for _ in range(MOST_PASSES):
-        trial = (centre, level + level_step, slope + slope_step)
-        sums = other_weight * _loss_sums(others, -1.0, *trial)
-        sums += event_weight * _loss_sums(events, 1.0, *trial)
-        loss, by_level, by_slope, level_level, level_slope, slope_slope = sums.tolist()
-        if loss > best * (1 + 1e-12):
-            level_step, slope_step = level_step / 2, slope_step / 2
-            continue
-        best, (_, level, slope) = loss, trial
-        level_level += 1e-12  # Risks of 0 and 1 have no curvature.
-        slope_variance = 0.0
-        if free_slope:
-            slope_variance = 1 / max(slope_slope - level_slope**2 / level_level, 1e-300)
-        slope_step = (by_slope - by_level * level_slope / level_level) * slope_variance
-        level_step = (by_level - level_slope * slope_step) / level_level
-        if by_level * level_step + by_slope * slope_step < 1e-7:
-            slope += slope_step
-            line = CalibrationLine(
-                level + level_step - slope * centre, slope, math.sqrt(slope_variance)
-            )
-            return line if all(abs(number) < LARGEST for number in line) else None
-    return None
-
-
-@compiled()
-def _loss_sums(log_odds: Floats, sign: float, centre: float, level: float, slope: float) -> Floats:
-    """One class's log loss, its two descent directions and its three second derivatives."""
-    loss = by_level = by_slope = level_level = level_slope = slope_slope = 0.0
-    product = 1.0  # One logarithm for many rows.
-    for row in range(len(log_odds)):
-        value = log_odds[row] - centre
-        margin = sign * (level + slope * value)
-        small = math.exp(-abs(margin))
-        loss += max(-margin, 0.0)
-        product *= 1 + small
-        if product > 1e300:
-            loss += math.log(product)
-            product = 1.0
-        likelier = 1 / (1 + small)
-        residual = sign * likelier * (small if margin > 0 else 1.0)
-        curvature = small * likelier * likelier
-        by_level += residual
-        by_slope += residual * value
-        level_level += curvature
-        level_slope += curvature * value
-        slope_slope += curvature * value * value
-    sums = np.empty(6)
-    sums[0], sums[1], sums[2] = loss + math.log(product), by_level, by_slope
-    sums[3], sums[4], sums[5] = level_level, level_slope, slope_slope
-    return sums
+def _signed_weights(others: Floats, events: Floats, sizes: ClassSizes) -> Floats:
+    weights = -sizes[0] / len(others), sizes[1] / len(events)
+    return np.repeat(weights, (len(others), len(events)))

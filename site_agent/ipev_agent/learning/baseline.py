@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipev_agent.disclosure.models import banded_log_odds_ratio, linear_model, rounded
+from ipev_agent.disclosure.models import banded_log_odds_ratio, linear_model, released_coefficients
 from ipev_agent.evaluation.logistic import fit_logistic
 from ipev_agent.learning.task import Fitted, Task
 from ipev_protocol.study.features import AGE_SEX
@@ -28,7 +28,7 @@ def fit_baseline(task: Task) -> Fitted:
             group = (task.person[fitted], task.outcome[fitted], female[fitted] == 1)
             coefficients[1] = banded_log_odds_ratio(*group, task.gate)
         coefficients[free] = fit_logistic(list(x[free]), outcome, weight, coefficients @ x)[1:]
-        score = rounded(coefficients, 3) @ x
+        score = released_coefficients(coefficients) @ x
         (intercept,) = fit_logistic([], outcome, weight, score)
         held_out[split.fold == fit] = intercept + score[cell[split.fold == fit]]
     return Fitted(linear_model(AGE_SEX, ids, coefficients, intercept), {}, held_out)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ipev_agent.disclosure.eligibility import eligible_columns
 from ipev_agent.disclosure.gate import Gate
+from ipev_agent.disclosure.models import release_tuning
 from ipev_agent.disclosure.proposals import listed_ids, listed_under
 from ipev_agent.evaluation.feature_scores import selected_columns
 from ipev_agent.learning.baseline import AGE, FEMALE, fit_baseline
@@ -16,7 +17,7 @@ from ipev_agent.rows.counts import Counts, count_columns
 from ipev_agent.rows.covariates import Covariates
 from ipev_agent.rows.splits import Split
 from ipev_protocol.errors import Code, StepError
-from ipev_protocol.planning.plan import AGE_SEX_SET, PARSIMONIOUS_SET
+from ipev_protocol.planning.model_key import AGE_SEX_SET, PARSIMONIOUS_SET
 from ipev_protocol.study.definition import SUPERSETS, StudyDraft
 from ipev_protocol.study.learners import Learner
 from ipev_protocol.study.models import LinearModel, TreeModel
@@ -85,7 +86,7 @@ def develop_model(
         most_variables=study.parsimonious if feature_set == PARSIMONIOUS_SET else None,
     )
     fitted = _fit(task, feature_set)
-    return Developed(fitted.model, fitted.tuning, usable, fitted.held_out_log_odds)
+    return Developed(fitted.model, release_tuning(fitted.tuning), usable, fitted.held_out_log_odds)
 
 
 def _require_enough(person: np.ndarray, outcome: np.ndarray, split: Split, gate: Gate) -> None:

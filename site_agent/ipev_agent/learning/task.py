@@ -57,5 +57,5 @@ class Task:
 @dataclass(frozen=True, eq=False)
 class Fitted:
     model: LinearModel | TreeModel  # fit to release
-    tuning: dict[str, float]
+    tuning: dict[str, float | str]
     held_out_log_odds: np.ndarray  # from the fit that left the row out; NaN if none did

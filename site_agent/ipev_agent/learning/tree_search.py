@@ -11,12 +11,18 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 from sklearn.metrics import roc_auc_score
 
-from ipev_agent.disclosure.models import rounded
-from ipev_agent.disclosure.trees import is_measured, pruned, ranked, tree_model, unranked
+from ipev_agent.disclosure.models import released_number
+from ipev_agent.disclosure.trees import (
+    first_trees,
+    is_measured,
+    pruned,
+    ranked,
+    tree_model,
+    unranked,
+)
 from ipev_agent.evaluation.ensembles import Ensemble, Nodes
 from ipev_agent.evaluation.logistic import fit_logistic
 from ipev_agent.learning.task import Fitted, Task
-from ipev_protocol.releases.values import significant
 from ipev_protocol.study.models import LEAF, Recalibration
 
 # A slope of zero or less would undo the ranking, and a steeper one needs an intercept too large
@@ -46,7 +52,7 @@ class Sample:
     def log_odds(self) -> float:
         """Of the reweighted outcome. In the final fit, that is the ratio of two banded counts."""
         others, events = np.bincount(self.outcome, self.weight)
-        return significant(np.log(events / others), 3)
+        return released_number(np.log(events / others))
 
 
 # Yields the library's own trees for each of the settings. The scale "probability" marks a forest.
@@ -79,7 +85,7 @@ def fit_trees(task: Task, grow: Grow) -> Fitted:
     for rows, own in zip(held_out, log_odds, strict=False):
         by_row[rows] = own
     model = tree_model(task.study.features, task.covariates.ids, final, calibration)
-    return Fitted(model, _tuning(points[best]), by_row)
+    return Fitted(model, points[best], by_row)
 
 
 def sklearn_nodes(estimator: Any, value: np.ndarray) -> Nodes:
@@ -120,16 +126,9 @@ def _grown(
         trees = pruned(ensemble.trees, *rows, task.gate, forest=ensemble.scale == "probability")
         gated.append(replace(ensemble, trees=[unranked(each, columns, measured) for each in trees]))
     return [
-        _first(gated[distinct.index(wide)], int(point["trees"]))
+        first_trees(gated[distinct.index(wide)], int(point["trees"]))
         for point, wide in zip(points, widened, strict=True)
     ]
-
-
-def _first(ensemble: Ensemble, count: int) -> Ensemble:
-    trees = ensemble.trees[:count]
-    if ensemble.scale == "probability":
-        return replace(ensemble, trees=trees, weights=np.full(count, significant(1 / count, 3)))
-    return replace(ensemble, trees=trees, weights=rounded(ensemble.weights[:count], 2))
 
 
 def _calibrated(
@@ -150,7 +149,7 @@ def _calibrated(
 
     def slope_on(rows: np.ndarray) -> float:
         slope = fit_logistic([centred[rows]], outcome[rows], weight[rows])[1]
-        return significant(np.clip(slope, *SLOPES), 3)
+        return released_number(np.clip(slope, *SLOPES))
 
     cross_fitted = []
     for rows in judged:
@@ -161,12 +160,4 @@ def _calibrated(
     slope, train = slope_on(used), np.flatnonzero(task.split.train)
     score = slope * final.log_odds(task.covariates.values, train)
     (intercept,) = fit_logistic([], outcome[train], weight[train], score)
-    return Recalibration(intercept=significant(intercept, 3), slope=slope), cross_fitted
-
-
-def _tuning(settings: Settings) -> dict[str, float]:
-    """A choice among words is given as, for example, `features_sqrt: 1`."""
-    return dict(
-        (f"{name}_{value}", 1.0) if isinstance(value, str) else (name, significant(value, 3))
-        for name, value in settings.items()
-    )
+    return Recalibration(intercept=released_number(intercept), slope=slope), cross_fitted

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from ipev_protocol.errors import Code, StepError, Untrusted
-from ipev_protocol.planning.plan import AGE_SEX_SET, ModelKey, Step
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin
+from ipev_protocol.planning.plan import Step
 from ipev_protocol.planning.progress import Receipt
-from ipev_protocol.releases.release import Development, Proposal, Release
+from ipev_protocol.releases.kinds import Development, Proposal
+from ipev_protocol.releases.release import Release
 from ipev_protocol.releases.supersets import average_models, merge_proposals
-from ipev_protocol.study.definition import IMPORTED, OTHER_SITES, Study
+from ipev_protocol.study.definition import Study
 from ipev_protocol.study.features import AGE_SEX, FeatureSettings
 from ipev_protocol.study.models import Model
 
@@ -15,22 +17,22 @@ ReadRelease = Callable[[Receipt], Release]
 
 
 def features_of(study: Study, key: ModelKey) -> FeatureSettings:
-    if key.developed_at == IMPORTED:
+    if key.origin is Origin.IMPORTED:
         return study.comparators[key.model].model.features
     return AGE_SEX if key.feature_set == AGE_SEX_SET else study.features
 
 
 def superset(step: Step, feature_set: str, read: ReadRelease) -> frozenset[int]:
-    bodies = [read(receipt).body for receipt in step.inputs]
+    bodies = [read(receipt).body for receipt in step.inputs["proposals"]]
     proposals = [body for body in bodies if isinstance(body, Proposal)]
     return merge_proposals(proposals).named(feature_set)
 
 
 def load_model(study: Study, key: ModelKey, sources: Sequence[Receipt], read: ReadRelease) -> Model:
-    if key.developed_at == IMPORTED:
+    if key.origin is Origin.IMPORTED:
         return study.comparators[key.model].model
     developments = [_development(features_of(study, key), each, read) for each in sources]
-    if key.developed_at == OTHER_SITES and study.leave_one_out:
+    if key.origin is Origin.AVERAGE and study.leave_one_out:
         return average_models(developments, study.leave_one_out)
     return developments[0].model
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
@@ -21,12 +22,13 @@ from ipev_agent.learning.develop import develop_model
 from ipev_agent.rows.covariates import Covariates
 from ipev_agent.steps import inputs
 from ipev_agent.steps.snapshot import Snapshot
-from ipev_agent.steps.study_rows import OutcomeRows, PlacedGroup
+from ipev_agent.steps.study_rows import PlacedGroup, ProblemRows
 from ipev_protocol.errors import StepError
-from ipev_protocol.planning.plan import LASSO, ModelKey, Step
+from ipev_protocol.planning.model_key import ModelKey, Problem
+from ipev_protocol.planning.plan import LASSO, Step
 from ipev_protocol.planning.progress import Receipt
 from ipev_protocol.releases.evaluations import Evaluation
-from ipev_protocol.releases.release import (
+from ipev_protocol.releases.kinds import (
     Body,
     Comparison,
     Development,
@@ -53,7 +55,10 @@ class _Scored(NamedTuple):
 
 
 class StepRunner:
-    """Steps come in order of outcome and split, so keeping the latest of each is enough."""
+    """Has a method for each kind of step.
+
+    Steps come in order of problem and split, so keeping the latest of each is enough.
+    """
 
     def __init__(
         self, study: Study, source: CdmSource, k: int, folder: Path, read: inputs.ReadRelease
@@ -65,6 +70,7 @@ class StepRunner:
         self._snapshot = Snapshot(folder, study, source)
         self._targets = {TARGET: study.target, **study.validation_targets}
         self._scored: dict[_Source, _Scored] = {}
+        self._upcoming: list[Step] = []
         self._names = cache(self._snapshot.concept_names)
         self._covariates = cache(self._load_covariates)
         self._rows = lru_cache(1)(self._load_rows)
@@ -74,24 +80,13 @@ class StepRunner:
         return (source, k) == (self._source, self._gate.k)
 
     def take(self, step: Step, upcoming: list[Step]) -> Body:
-        if step.attempt > 1:
+        if step.receipt:
             self._snapshot.forget_failure()
-        if step.kind == "describe":
-            return self._describe(step)
-        if step.kind == "propose":
-            return self._propose(step)
-        if step.kind == "develop":
-            return self._develop(step)
-        # The models are checked here, before any patient row is read for them.
-        scored = self._score(_sources(step), upcoming)
-        return (
-            self._validate(step, *scored)
-            if step.kind == "validate"
-            else self._compare(step, *scored)
-        )
+        self._upcoming = upcoming
+        return getattr(self, f"_{step.kind}")(step)
 
     def _describe(self, step: Step) -> Summary:
-        rows = self._rows(step.outcome)
+        rows = self._rows(step.problem)
         return release_summary(
             entries=rows.target.entries,
             population=rows.target.population,
@@ -104,9 +99,9 @@ class StepRunner:
         )
 
     def _propose(self, step: Step) -> Proposal:
-        study, rows = self.study, self._rows(step.outcome)
+        study, rows = self.study, self._rows(step.problem)
         chi_square, pnf = propose(
-            self._matrix(step.outcome, study.features),
+            self._matrix(step.problem, study.features),
             rows.target.person,
             rows.target.outcome,
             rows.split(_design(step), step.repeat),
@@ -123,9 +118,9 @@ class StepRunner:
         study, key, design = self.study, _key(step), _design(step)
         shared = key.feature_set in SUPERSETS
         superset = inputs.superset(step, key.feature_set, self._read) if shared else None
-        rows, features = self._rows(step.outcome), inputs.features_of(study, key)
+        rows, features = self._rows(step.problem), inputs.features_of(study, key)
         rows.require_distinct(design)
-        split, matrix = rows.split(design, step.repeat), self._matrix(step.outcome, features)
+        split, matrix = rows.split(design, step.repeat), self._matrix(step.problem, features)
         developed = develop_model(
             matrix,
             rows.target.person,
@@ -151,32 +146,34 @@ class StepRunner:
             names=self._released_names(features, self._concepts(features, model.covariate_ids)),
             tuning=developed.tuning,
             usable_features=developed.usable_features,
-            evaluations=self._evaluate(step, rows.internal(design, step.repeat), log_odds),
+            evaluations=self._evaluate(step, log_odds),
             feature_use=release_feature_use(model, matrix, rows.target.person, self._gate),
         )
 
-    def _validate(self, step: Step, scored: _Scored) -> Validation:
-        rows = self._rows(step.outcome)
+    def _validate(self, step: Step) -> Validation:
+        # The model is checked here, before any patient row is read for it.
+        (scored,) = self._score(step)
+        rows = self._rows(step.problem)
         self._gate.require(rows.target.person, rows.target.outcome, "study population's rows")
-        groups = [*rows.whole] if "all" in step.rows else []
-        if "test" in step.rows:
-            groups += rows.held_out(_design(step), step.repeat)
-        matrix = self._matrix(step.outcome, scored.model.features)
+        matrix = self._matrix(step.problem, scored.model.features)
         return Validation(
             evaluations=self._evaluate(
-                step, groups, lambda placed: scored.log_odds[placed.target][placed.positions]
+                step, lambda placed: scored.log_odds[placed.target][placed.positions]
             ),
             feature_use=release_feature_use(scored.model, matrix, rows.target.person, self._gate),
         )
 
-    def _compare(self, step: Step, visiting: _Scored, own: _Scored) -> Comparison:
-        test = self._rows(step.outcome).held_out(_design(step), step.repeat)[0]
+    def _compare(self, step: Step) -> Comparison:
+        visiting, own = self._score(step)
+        test = self._rows(step.problem).group(TARGET, "test", step.design, step.repeat)
         theirs, ours = (scored.log_odds[TARGET][test.positions] for scored in (visiting, own))
         return release_comparison(test.group, theirs, ours, self._gate)
 
     def _evaluate(
-        self, step: Step, groups: list[PlacedGroup], log_odds: Callable[[PlacedGroup], np.ndarray]
+        self, step: Step, log_odds: Callable[[PlacedGroup], np.ndarray]
     ) -> tuple[Evaluation, ...]:
+        rows = self._rows(step.problem)
+        groups = (rows.group(*each, step.design, step.repeat) for each in step.evaluations)
         return tuple(
             release_evaluation(
                 placed.group,
@@ -191,11 +188,12 @@ class StepRunner:
             for placed in groups
         )
 
-    def _score(self, needed: list[_Source], upcoming: list[Step]) -> list[_Scored]:
+    def _score(self, step: Step) -> list[_Scored]:
         """Score the next steps' models along with these, since one product serves them all."""
+        needed, upcoming = _sources(step), self._upcoming[:MODELS_SCORED_AT_ONCE]
         if not all(source in self._scored for source in needed):
             models = {source: self._load_model(source) for source in needed}
-            ahead = (each for step in upcoming[:MODELS_SCORED_AT_ONCE] for each in _sources(step))
+            ahead = (each for later in upcoming for each in _sources(later))
             for source in islice(ahead, MODELS_SCORED_AT_ONCE):
                 with suppress(StepError):  # A bad model fails its own step, when that comes.
                     models[source] = models.get(source) or self._load_model(source)
@@ -216,15 +214,15 @@ class StepRunner:
     def _load_model(self, source: _Source) -> Model:
         return inputs.load_model(self.study, source.key, source.receipts, self._read)
 
-    def _load_rows(self, outcome: str) -> OutcomeRows:
+    def _load_rows(self, problem: Problem) -> ProblemRows:
         self._matrix.cache_clear()
-        return OutcomeRows(self.study, outcome, self._snapshot, self._gate)
+        return ProblemRows(self.study, problem, self._snapshot, self._gate)
 
     def _load_covariates(self, target: str, features: FeatureSettings) -> Covariates:
         return self._snapshot.covariates(self._targets[target], features)
 
-    def _population_matrix(self, outcome: str, features: FeatureSettings) -> Covariates:
-        kept = self._rows(outcome).target.population.rows
+    def _population_matrix(self, problem: Problem, features: FeatureSettings) -> Covariates:
+        kept = self._rows(problem).target.population.rows
         return self._covariates(TARGET, features).take_rows(kept)
 
     def _concepts(self, features: FeatureSettings, covariate_ids: Collection[int]) -> list[int]:
@@ -240,12 +238,13 @@ class StepRunner:
 
 def _sources(step: Step) -> list[_Source]:
     """The models that a step scores: the visiting one and, to compare it with, the site's own."""
-    if step.kind == "validate":
-        return [_Source(_key(step), step.inputs)]
-    if step.kind == "compare":
-        own = _key(step)._replace(developed_at=step.site)
-        return [_Source(_key(step), step.inputs[:-1]), _Source(own, step.inputs[-1:])]
-    return []
+    if not (step.model and "models" in step.inputs):
+        return []
+    visiting = _Source(step.model, step.inputs["models"])
+    own = step.inputs.get("own_model")
+    return (
+        [visiting, _Source(replace(step.model, developed_at=step.site), own)] if own else [visiting]
+    )
 
 
 def _key(step: Step) -> ModelKey:

@@ -1,4 +1,4 @@
-"""One outcome's rows at a site: its population, its splits and the groups that are evaluated."""
+"""One problem's rows at a site: its population, its splits and the groups that are evaluated."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from ipev_agent.rows.people import count_people
 from ipev_agent.rows.splits import Split, split_people
 from ipev_agent.steps.snapshot import Snapshot
 from ipev_protocol.errors import Code, StepError
+from ipev_protocol.planning.model_key import Problem
 from ipev_protocol.releases.evaluations import Rows
 from ipev_protocol.study.definition import TARGET, Study
 from ipev_protocol.study.designs import Design
@@ -51,16 +52,15 @@ class PlacedGroup:
 
 class _Division(NamedTuple):
     split: Split
-    held_out: list[PlacedGroup]
-    trained: list[PlacedGroup]
+    groups: list[PlacedGroup]
 
 
-class OutcomeRows:
-    def __init__(self, study: Study, outcome: str, snapshot: Snapshot, gate: Gate) -> None:
+class ProblemRows:
+    def __init__(self, study: Study, problem: Problem, snapshot: Snapshot, gate: Gate) -> None:
         self._study = study
         self._snapshot = snapshot
         self._gate = gate
-        self._outcome_rows = snapshot.cohort(study.outcomes[outcome])
+        self._outcome_rows = snapshot.cohort(study.outcomes[problem.outcome])
         self.target = Cases(snapshot.entries(study.target), self._outcome_rows, study)
         self._divisions: dict[tuple[Design, int], _Division] = {}
 
@@ -103,14 +103,10 @@ class OutcomeRows:
                     "Use a wider cohort, or test shares that are equal or further apart.",
                 )
 
-    def held_out(self, design: Design, repeat: int) -> list[PlacedGroup]:
-        """Rows of the people whom no model of this split was fitted or tuned on."""
-        return self._divided(design, repeat).held_out
-
-    def internal(self, design: Design, repeat: int) -> list[PlacedGroup]:
-        """Where a site judges its own model. The first group gives the internal estimate."""
-        _, held_out, trained = self._divided(design, repeat)
-        return [*held_out, *trained] if design.test else [*trained, *held_out]
+    def group(self, name: str, rows: Rows, design: Design | None, repeat: int) -> PlacedGroup:
+        """`test` rows are of the people whom no model of the split was fitted or tuned on."""
+        placed = self._divided(design, repeat).groups if design and rows != "all" else self.whole
+        return next(each for each in placed if (each.group.name, each.group.rows) == (name, rows))
 
     def _divided(self, design: Design, repeat: int) -> _Division:
         """Steps come in order of split, so only the latest and its first repeat are kept."""
@@ -118,10 +114,7 @@ class OutcomeRows:
             division, kept = self._divide(design, repeat), {}
             if repeat > 1:
                 first = kept[design, 1] = self._divided(design, 1)
-                division = division._replace(
-                    held_out=_counted_as(first.held_out, division.held_out),
-                    trained=_counted_as(first.trained, division.trained),
-                )
+                division = division._replace(groups=_counted_as(first.groups, division.groups))
             self._divisions = kept | {(design, repeat): division}
         return self._divisions[design, repeat]
 
@@ -138,7 +131,7 @@ class OutcomeRows:
             trained = self._within_target("cv", split.train, earlier, split.fold)
         elif not design.test or self._study.subgroups:
             trained = self._within_target("train", split.train, earlier)
-        return _Division(split, held_out, trained)
+        return _Division(split, [*held_out, *trained])
 
     def _within_target(
         self,

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ipev_protocol.trust.keys import create_key
-
 from ipev_agent.cdm.source import CdmSource
 from ipev_agent.store.inbox import StoredStudy
 from ipev_agent.store.outbox import Held
@@ -13,6 +11,7 @@ from ipev_agent.store.site import Site, open_site
 from ipev_agent.transport.exchange import client_for, enrol, membership_named
 from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.trust.joining import Invitation, enrolment_for
+from ipev_protocol.trust.keys import create_key
 from ipev_protocol.trust.signing import fingerprint
 
 
@@ -62,8 +61,7 @@ def join(
             # Another operator would see the releases, and nobody has agreed to that.
             with site.database:
                 for stored in _studies_of(site, known):
-                    query = "UPDATE studies SET approved = NULL, reviewed = NULL WHERE id = ?"
-                    site.database.execute(query, [stored.study.id])
+                    site.inbox.note(stored.id, approved=None, reviewed=None)
         folder.write_settings(settings.joining(membership))
         return fingerprint(site.public_key)
 
@@ -79,29 +77,35 @@ def leave(site: Site, lead: str) -> Membership:
 
 
 def _studies_of(site: Site, membership: Membership) -> list[StoredStudy]:
-    return [each for each in site.inbox.studies() if each.study.lead == membership.lead]
+    return [each for each in site.inbox.studies() if each.heading.lead == membership.lead]
 
 
 def name_for_commands(site: Site, stored: StoredStudy) -> str:
     """The study's name, or its id where two leads use that name."""
-    names = [each.study.name for each in site.inbox.studies()]
-    return stored.study.name if names.count(stored.study.name) == 1 else stored.study.id
+    names = [each.heading.name for each in site.inbox.studies()]
+    return stored.heading.name if names.count(stored.heading.name) == 1 else stored.id
 
 
 def find_study(site: Site, name: str) -> StoredStudy:
     studies = site.inbox.studies()
-    matches = [each for each in studies if name in (each.study.name, each.study.id)]
+    matches = [each for each in studies if name in (each.heading.name, each.heading.id)]
     if len(matches) > 1:
-        ids = ", ".join(f"{each.study.id} ({site.lead_name(each.study)})" for each in matches)
+        ids = ", ".join(f"{each.heading.id} ({site.lead_name(each.heading)})" for each in matches)
         raise IpevError(f"Several leads have a study named {name}. Give its id instead: {ids}.")
     if not matches:
-        known = ", ".join(each.study.name for each in studies) or "none yet"
+        known = ", ".join(each.heading.name for each in studies) or "none yet"
         raise IpevError(f"This site has no study named {name!r}. Its studies are: {known}.")
     return matches[0]
 
 
 def mark_reviewed(site: Site, stored: StoredStudy) -> None:
     _set_version(site, stored, "reviewed")
+
+
+def mark_releases_reviewed(site: Site, releases: list[Held]) -> None:
+    with site.database:
+        for held in releases:
+            site.outbox.mark_reviewed(held)
 
 
 def approve_study(site: Site, stored: StoredStudy, version: int | None) -> None:
@@ -129,12 +133,12 @@ def reject_study(site: Site, stored: StoredStudy) -> None:
             code = Code.POLICY_REFUSED if site.objections(stored) else Code.DECLINED
             site.outbox.decline(stored, code)
         _set_version(site, stored, "rejected")
-    site.delete_patient_data(stored.study)
+    site.delete_patient_data(stored.heading)
 
 
 def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
     """The held releases whose digests begin with `ids`; with none, all that were reviewed."""
-    held = site.outbox.held(stored.study)
+    held = site.outbox.held(stored)
     review = f"See `ipev agent review {name_for_commands(site, stored)}`."
     if not ids:
         if not (reviewed := [each for each in held if each.reviewed]):
@@ -146,7 +150,7 @@ def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
         if len(matches) != 1:
             raise IpevError(f"{start!r} does not name exactly one held release. {review}")
         chosen += matches
-    return chosen
+    return list(dict.fromkeys(chosen))
 
 
 def approve_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> None:
@@ -160,13 +164,15 @@ def approve_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> N
             site.outbox.approve(stored.study, held)
 
 
-def withhold_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> None:
+def withhold_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> int:
+    """Return how many other held releases this blocks."""
+    others = len(site.outbox.held(stored)) - len(releases)
     with site.database:
         for held in releases:
             site.outbox.withhold(stored.study, held)
+    return others - len(site.outbox.held(stored))
 
 
 def _set_version(site: Site, stored: StoredStudy, decision: str) -> None:
     with site.database:
-        query = f"UPDATE studies SET {decision} = ? WHERE id = ?"
-        site.database.execute(query, [stored.current, stored.study.id])
+        site.inbox.note(stored.id, **{decision: stored.current})

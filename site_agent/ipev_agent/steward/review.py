@@ -7,18 +7,17 @@ from difflib import SequenceMatcher
 
 from ipev_agent.store.inbox import StoredStudy
 from ipev_agent.store.outbox import Held
-from ipev_agent.store.settings import model_counts
 from ipev_agent.store.site import Site
 from ipev_protocol.atlas import CohortDefinition
 from ipev_protocol.document import digest_of
-from ipev_protocol.planning.plan import recipes
+from ipev_protocol.planning.plan import count_steps, recipes
+from ipev_protocol.releases.kinds import KINDS
 from ipev_protocol.study.definition import Study
 from ipev_protocol.study.features import FeatureSettings
 from ipev_protocol.trust.signing import fingerprint
 
 Sections = dict[str, list[str]]
 
-_TREE_LEARNERS = {"random_forest", "adaboost", "xgboost"}
 _RECORDS = {
     "condition": "diagnoses",
     "drug": "drugs",
@@ -40,18 +39,10 @@ _PARTS = {
     "expires": "the end date",
     **{part: f"the {part}" for part in ("title", "outcomes", "subgroups", "sample", "sites")},
 }
-_CONTENTS = {
-    "describe": "Counts of the study's patients: in all, by age group and by sex",
-    "propose": "Lists of codes that predict an outcome here",
-    "develop": "Models built here, with how well they predict",
-    "validate": "How well a model from elsewhere predicts here",
-    "compare": "The difference between a model from elsewhere and your own",
-    "failure": "A fixed code, for a step that gave no result",
-}
 
 
 def headline(site: Site, stored: StoredStudy) -> str:
-    study = stored.study
+    study = stored.heading
     standing = _standing(site, stored)
     return f"{study.name}, version {study.version}: {standing} (from {site.lead_name(study)})"
 
@@ -59,11 +50,13 @@ def headline(site: Site, stored: StoredStudy) -> str:
 def _standing(site: Site, stored: StoredStudy) -> str:
     if stored.ended:
         return stored.ended
+    if stored.is_too_new:
+        return f"needs ipev {stored.heading.needs_ipev} or later"
     if not stored.is_approved:
         return "waiting for your approval"
     if site.objections(stored):
         return "paused by this site's policy"
-    held = len(site.outbox.held_steps(stored.study))
+    held = len(site.outbox.held(stored))
     return f"approved; {held} releases are held for your review" if held else "approved"
 
 
@@ -80,16 +73,19 @@ def review(site: Site, stored: StoredStudy, details: bool = False) -> Sections:
     for digest, decision in decisions.items():
         if digest and digest != stored.current:
             earlier = site.inbox.version(digest)
+            if not isinstance(earlier, Study):
+                continue
             heading = f"Changed since version {earlier.version}, which you {decision}"
             first[heading] = _changes(site, stored, stored.site, earlier)
     return first | _describe(site, stored, stored.study, stored.site, details)
 
 
 def summarise_held(releases: list[Held], k: int) -> Sections:
-    kinds = Counter(json.loads(each.envelope.payload)["body"]["kind"] for each in releases)
+    bodies = (json.loads(each.envelope.payload)["body"]["kind"] for each in releases)
+    kinds = Counter(kind if kind in KINDS else "consent" for kind in bodies)
     return {
         "What you have just been shown": [
-            *(f"{count:,} × {_CONTENTS[kind]}." for kind, count in kinds.items()),
+            *(f"{count:,} × {KINDS[kind].contents}." for kind, count in kinds.items()),
             f"Each count is the middle of a band of {k}. None stands for 0 to {k}, or for a result "
             "that was withheld. Long whole numbers are medical codes, never patients.",
         ]
@@ -123,7 +119,7 @@ def _changes(site: Site, stored: StoredStudy, name: str, earlier: Study) -> list
 
 def _describe(site: Site, stored: StoredStudy, study: Study, name: str, details: bool) -> Sections:
     membership = site.settings.membership(study.lead)
-    policy = site.settings.policy
+    policy, steps = site.settings.policy, count_steps(study, name)
     sections = {
         "Who asks": [
             f"{site.lead_name(study)}, with the key from your invitation "
@@ -132,14 +128,16 @@ def _describe(site: Site, stored: StoredStudy, study: Study, name: str, details:
             f"It ends on {study.expires}. Then the rows extracted for it are deleted.",
         ],
         "Which patients": list(_patients(study)),
-        "What runs here": list(_work(study, name)),
+        "What runs here": list(_work(study, steps)),
         "What will leave": [
-            *_releases(study, name, stored.k or max(study.k, policy.k)),
+            *_releases(study, steps, stored.k or max(study.k, policy.k)),
             "Each release waits for your review."
             if policy.hold_releases
             else "Once you approve, these leave on their own. The ledger keeps a copy of each.",
         ],
-        "Who will see it": list(_audience(study, name, membership.address if membership else "")),
+        "Who will see it": list(
+            _audience(study, steps, name, membership.address if membership else "")
+        ),
     }
     if details:
         sections["Each cohort's logic"] = list(_logic(study))
@@ -181,8 +179,8 @@ def _records(every: Iterable[FeatureSettings]) -> str:
     return ", ".join(dict.fromkeys(kinds))
 
 
-def _work(study: Study, name: str) -> Iterator[str]:
-    developed, validated = model_counts(study, name)
+def _work(study: Study, steps: Counter[str]) -> Iterator[str]:
+    developed, validated = steps["develop"], steps["validate"]
     yield "Read-only queries that this agent builds itself. The study holds no SQL and no code."
     yield f"They copy these patients' records to this machine: {_records(study.feature_settings)}."
     if developed:
@@ -191,7 +189,7 @@ def _work(study: Study, name: str) -> Iterator[str]:
         yield f"It tests up to {validated:,} models from elsewhere on your patients."
 
 
-def _releases(study: Study, name: str, k: int) -> Iterator[str]:
+def _releases(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
     yield "No patient row, identifier or date. Of an error, only a fixed code."
     yield (
         f"Counts in bands of {k}: {k + 1} to {2 * k} people all read {k * 3 // 2}, and 0 to {k} "
@@ -200,14 +198,14 @@ def _releases(study: Study, name: str, k: int) -> Iterator[str]:
     )
     if study.table1:
         yield f"  Also people with {', '.join(study.table1)}."
-    if study.selects_features and name in study.contributors:
+    if steps["propose"]:
         yield "Feature lists: the medical codes that predict an outcome here, with no counts."
-    if model_counts(study, name)[0]:
+    if steps["develop"]:
         yield (
             f"The models, rounded. Every part of one rests on more than {k} people with the "
             f"outcome and more than {k} without."
         )
-        if _TREE_LEARNERS & {learner.name for learner in study.models}:
+        if any("trees" in learner.grid for learner in study.models):
             yield "  Some are tree models, which are large: consider policy.hold_releases."
     yield (
         "For each model: rounded scores of how well it predicts, and banded counts of people by "
@@ -216,11 +214,11 @@ def _releases(study: Study, name: str, k: int) -> Iterator[str]:
     yield "Your vocabulary's version, and the names of released codes other than local ones."
 
 
-def _audience(study: Study, name: str, address: str) -> Iterator[str]:
+def _audience(study: Study, steps: Counter[str], name: str, address: str) -> Iterator[str]:
     yield f"The lead and the operator of {address} see all of it. The lead may publish it."
     if study.has_supersets and name in study.contributors:
         yield "Every site below receives your feature lists."
-    if model_counts(study, name)[0]:
+    if steps["develop"]:
         yield "Sites below that validate receive your models, with their results here."
     for other, entry in study.sites.items():
         roles = [*entry.roles, *["contribute"] * (other in study.contributors)]

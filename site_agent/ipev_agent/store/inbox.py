@@ -2,15 +2,19 @@
 
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from ipev_agent.store.ledger import Ledger
 from ipev_agent.store.settings import Settings
 from ipev_protocol.errors import Code, Untrusted
-from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.planning.plan import Step, count_steps, plan
+from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.kinds import StepKind
+from ipev_protocol.releases.opening import open_heading, open_release, open_retry, whole
 from ipev_protocol.releases.release import Release
-from ipev_protocol.study.definition import Study
+from ipev_protocol.study.definition import Heading, Study
 from ipev_protocol.trust.signing import Envelope
 
 log = logging.getLogger(__name__)
@@ -20,7 +24,7 @@ log = logging.getLogger(__name__)
 class StoredStudy:
     """The newest version of a study. The four strings are digests of versions."""
 
-    study: Study
+    heading: Heading
     site: str | None
     current: str
     reviewed: str | None
@@ -31,12 +35,24 @@ class StoredStudy:
     closed: bool
 
     @property
+    def id(self) -> str:
+        return self.heading.id
+
+    @property
+    def is_too_new(self) -> bool:
+        return not isinstance(self.heading, Study)
+
+    @property
+    def study(self) -> Study:
+        return whole(self.heading)
+
+    @property
     def ended(self) -> str | None:
         """Why the site has no part in this version, if it has none."""
-        if self.study.withdrawn:
+        if self.heading.withdrawn:
             return "withdrawn by the lead"
-        if self.study.has_expired:
-            return f"expired on {self.study.expires}"
+        if self.heading.has_expired:
+            return f"expired on {self.heading.expires}"
         if self.site is None:
             return "this site is no longer part of it"
         if self.closed:
@@ -52,7 +68,8 @@ class Inbox:
     def __init__(self, database: sqlite3.Connection, settings: Settings, key: str) -> None:
         self._database = database
         self._key = key
-        self._versions: dict[str, Study] = {}
+        self._versions: dict[str, Heading] = {}
+        self._step_counts: dict[str, Counter[StepKind]] = {}
         self._refused: set[str] = set()
         self.settings = settings
         # A cursor that has passed a refused document is not stored, so that the next start reads
@@ -67,10 +84,10 @@ class Inbox:
         row = self._database.execute("SELECT * FROM studies WHERE id = ?", [study_id]).fetchone()
         return self._stored(row) if row else None
 
-    def version(self, digest: str) -> Study:
+    def version(self, digest: str) -> Heading:
         if digest not in self._versions:
             envelope = self._envelope(digest)
-            self._versions[digest] = open_study(envelope, envelope.signer)
+            self._versions[digest] = open_heading(envelope, envelope.signer)
         return self._versions[digest]
 
     def release(self, study: Study, receipt: Receipt) -> Release:
@@ -79,6 +96,23 @@ class Inbox:
     def last_arrival(self, study: Study) -> int:
         query = "SELECT MAX(position) FROM documents WHERE study = ?"
         return self._database.execute(query, [study.id]).fetchone()[0]
+
+    def note(self, study_id: str, **columns: object) -> None:
+        """Change what `StoredStudy` says, within the caller's transaction."""
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        query = f"UPDATE studies SET {changes} WHERE id = ?"
+        self._database.execute(query, [*columns.values(), study_id])
+
+    def steps(self, stored: StoredStudy) -> list[Step]:
+        if stored.site is None or stored.is_too_new:
+            return []
+        return plan(stored.study, stored.site, self.progress(stored.study))
+
+    def step_counts(self, stored: StoredStudy) -> Counter[StepKind]:
+        if stored.current not in self._step_counts:
+            counts = count_steps(stored.study, stored.site) if stored.site else Counter()
+            self._step_counts[stored.current] = counts
+        return self._step_counts[stored.current]
 
     def progress(self, study: Study) -> Progress:
         progress, sites = Progress(), study.site_keys
@@ -108,7 +142,7 @@ class Inbox:
                 refusals.append(refusal)
         return refusals
 
-    def keep(self, study: Study, envelope: Envelope, release: Release | None = None) -> None:
+    def keep(self, study: Heading, envelope: Envelope, release: Release | None = None) -> None:
         receipt = astuple(Receipt.of(release, envelope))[:5] if release else (None,) * 5
         header = (envelope.digest, study.id, envelope.type, envelope.signer)
         self._database.execute(
@@ -128,15 +162,15 @@ class Inbox:
 
     def _receive_study(self, envelope: Envelope) -> None:
         membership = self.settings.membership(envelope.signer)
-        study = open_study(envelope, membership.lead if membership else "")
+        study = open_heading(envelope, membership.lead if membership else "")
         stored = self.study(study.id)
-        if stored and study.version < stored.study.version:
+        if stored and study.version < stored.heading.version:
             raise Untrusted(
                 "rollback",
                 f"{study.name} version {study.version} is older than version "
-                f"{stored.study.version}, which this site has. Nothing needs doing.",
+                f"{stored.heading.version}, which this site has. Nothing needs doing.",
             )
-        if stored and study.version == stored.study.version:
+        if stored and study.version == stored.heading.version:
             raise Untrusted(
                 "two_digests",
                 f"The lead's key has signed two different versions {study.version} of "
@@ -159,7 +193,7 @@ class Inbox:
         """Its study is named inside the payload, which is read only under a trusted key."""
         refusal = Untrusted("unknown_signer", "Its signer is not part of any study here.")
         for stored in self.studies():
-            study = stored.study
+            study = stored.heading
             try:
                 if envelope.type == "retry" and envelope.signer == study.lead:
                     open_retry(envelope, study)
@@ -174,7 +208,7 @@ class Inbox:
         study = self.version(row["current"])
         return StoredStudy(study, self._name_in(study), *tuple(row)[1:])
 
-    def _name_in(self, study: Study) -> str | None:
+    def _name_in(self, study: Heading) -> str | None:
         membership = self.settings.membership(study.lead)
         name = study.site_keys.get(self._key)
         return name if membership and membership.site == name else None

@@ -14,8 +14,8 @@ from ipev_protocol.releases.release import Release
 from ipev_protocol.trust.joining import Enrolment
 from ipev_protocol.trust.signing import Envelope, open_envelope
 
-# `refused` means that the coordinator saw it and no longer expected it.
-Delivery = Literal["queued", "exported", "delivered", "refused"]
+# The coordinator did not take a `refused` entry, and the plan no longer has an `obsolete` one.
+Delivery = Literal["queued", "exported", "delivered", "refused", "obsolete"]
 
 _ENTRIES = "SELECT ledger.*, state FROM ledger LEFT JOIN deliveries USING (number)"
 
@@ -71,11 +71,19 @@ class Ledger:
             "UPDATE deliveries SET state = ? WHERE digest = ?", ((state, each) for each in digests)
         )
 
-    def send_again(self, study: str, state: Delivery) -> None:
+    def unsettled(self, study: str) -> list[sqlite3.Row]:
+        """The digest, state and step of each release that has not been delivered."""
+        return self._database.execute(
+            "SELECT digest, state, step FROM deliveries JOIN documents USING (digest) "
+            "WHERE state IN ('queued', 'exported', 'refused', 'obsolete') AND study = ?",
+            [study],
+        ).fetchall()
+
+    def send_again(self, study: str) -> None:
         self._database.execute(
-            "UPDATE deliveries SET state = 'queued' WHERE state = ? "
+            "UPDATE deliveries SET state = 'queued' WHERE state IN ('delivered', 'refused') "
             "AND number IN (SELECT number FROM ledger WHERE study = ?)",
-            [state, study],
+            [study],
         )
 
     def export(self, path: Path) -> None:

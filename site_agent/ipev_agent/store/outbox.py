@@ -9,9 +9,10 @@ from ipev_agent.store.inbox import Inbox, StoredStudy
 from ipev_agent.store.ledger import Ledger
 from ipev_protocol.errors import Code
 from ipev_protocol.planning.plan import Step, consent_step
-from ipev_protocol.planning.progress import open_release
-from ipev_protocol.releases.release import Body, Failure, Release
-from ipev_protocol.study.definition import Study
+from ipev_protocol.releases.kinds import Body, Failure
+from ipev_protocol.releases.opening import open_release
+from ipev_protocol.releases.release import Release
+from ipev_protocol.study.definition import Heading, Study
 from ipev_protocol.trust.signing import Envelope, sign
 
 
@@ -32,42 +33,47 @@ class Outbox:
 
     def band_width(self, stored: StoredStudy) -> int:
         """Fixed at the first release: the same count in two widths of band is a narrower band."""
-        return stored.k or max(stored.study.k, self._inbox.settings.policy.k)
+        return stored.k or max(stored.heading.k, self._inbox.settings.policy.k)
 
     def submit(self, stored: StoredStudy, step: Step, body: Body) -> None:
         study = stored.study
         release = Release.model_validate(
-            self._heading(stored)
+            self._header(stored)
             | {"kind": step.kind, "step": step.digest, "attempt": step.attempt, "body": body}
         )
         envelope = sign(release, self._key)
-        self._database.execute("UPDATE studies SET k = ? WHERE id = ?", [release.k, study.id])
-        if self._inbox.settings.policy.hold_releases:
-            heading = (envelope.digest, study.id, step.digest, isinstance(body, Failure))
+        self._inbox.note(study.id, k=release.k)
+        if self._inbox.settings.policy.hold_releases or self._was_declined(stored, step):
+            header = (envelope.digest, study.id, step.digest, isinstance(body, Failure))
             self._database.execute(
                 "INSERT OR IGNORE INTO held VALUES (?, ?, ?, ?, ?, 0, ?)",
-                [*heading, step.label, envelope.model_dump_json()],
+                [*header, step.label, envelope.model_dump_json()],
             )
         else:
             self._let_go(study, envelope, step.label)
 
     def decline(self, stored: StoredStudy, code: Code) -> None:
-        study = stored.study
+        study = stored.heading
         release = Release.model_validate(
-            self._heading(stored)
+            self._header(stored)
             | {"kind": "consent", "step": consent_step(study), "attempt": 1}
             | {"k": max(study.k, self.band_width(stored)), "body": Failure(code=code)}
         )
         self._let_go(study, sign(release, self._key), f"{code} version {study.version}")
 
-    def held(self, study: Study) -> list[Held]:
-        query = "SELECT label, reviewed, envelope FROM held WHERE study = ? ORDER BY rowid"
+    def held(self, stored: StoredStudy) -> list[Held]:
+        """Only those that would count. The rest stay, in case a later version needs them."""
+        query = "SELECT step, label, reviewed, envelope FROM held WHERE study = ? ORDER BY rowid"
+        rows = self._database.execute(query, [stored.id]).fetchall()
+        steps = self._inbox.steps(stored) if rows else []
+        ready = {step.digest for step in steps if step.state == "ready"}
         return [
             Held(label, bool(reviewed), Envelope.model_validate_json(text))
-            for label, reviewed, text in self._database.execute(query, [study.id])
+            for step, label, reviewed, text in rows
+            if step in ready
         ]
 
-    def held_steps(self, study: Study) -> dict[str | None, bool]:
+    def held_steps(self, study: Heading) -> dict[str | None, bool]:
         """The digest of each step whose release is held, and whether that is a failure."""
         rows = self._database.execute("SELECT step, failed FROM held WHERE study = ?", [study.id])
         return {step: bool(failed) for step, failed in rows}
@@ -87,19 +93,36 @@ class Outbox:
             release = open_release(held.envelope, study).model_copy(update=refusal)
             self._let_go(study, sign(release, self._key), f"{held.label}: declined")
 
-    def discard_held(self, study: Study) -> None:
+    def discard_held(self, study: Heading) -> None:
         self._database.execute("DELETE FROM held WHERE study = ?", [study.id])
+
+    def sort_out(self, stored: StoredStudy) -> None:
+        """After news, offer just those undelivered releases that the plan now has a step for."""
+        ledger = Ledger(self._database)
+        if unsettled := ledger.unsettled(stored.id):
+            planned = {consent_step(stored.heading), *(s.digest for s in self._inbox.steps(stored))}
+            for digest, state, step in unsettled:
+                if step not in planned:
+                    ledger.mark([digest], "obsolete")
+                elif state in ("refused", "obsolete"):
+                    ledger.mark([digest], "queued")
+
+    def _was_declined(self, stored: StoredStudy, step: Step) -> bool:
+        """What a steward once kept back needs their own word, whatever the policy now says."""
+        query = "SELECT 1 FROM documents WHERE study = ? AND site = ? AND step = ? AND code = ?"
+        place = [stored.id, step.site, step.digest, Code.DECLINED]
+        return step.attempt != 1 and bool(self._database.execute(query, place).fetchone())
 
     def _take(self, held: Held) -> bool:
         query = "DELETE FROM held WHERE digest = ?"
         return bool(self._database.execute(query, [held.envelope.digest]).rowcount)
 
-    def _heading(self, stored: StoredStudy) -> dict[str, object]:
-        study = stored.study
+    def _header(self, stored: StoredStudy) -> dict[str, object]:
+        study = stored.heading
         k = self.band_width(stored)
         return {"study": study.name, "lead": study.lead, "site": stored.site, "k": k}
 
-    def _let_go(self, study: Study, envelope: Envelope, label: str) -> None:
+    def _let_go(self, study: Heading, envelope: Envelope, label: str) -> None:
         # Reading the signed bytes back checks their schema once more, as sent.
         self._inbox.keep(study, envelope, open_release(envelope, study))
         Ledger(self._database).record(envelope, study.lead, study.id, f"{study.name}: {label}")

@@ -1,5 +1,6 @@
 """The agent's folder, and the settings file in which a site states its own rules."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Literal, Self
 
@@ -11,8 +12,8 @@ from ipev_agent.yaml_file import YamlFile
 from ipev_protocol.document import Document, Name
 from ipev_protocol.errors import IpevError
 from ipev_protocol.planning.plan import recipes
-from ipev_protocol.releases.release import BandWidth
-from ipev_protocol.study.definition import Study
+from ipev_protocol.releases.kinds import KINDS, StepKind
+from ipev_protocol.study.definition import BandWidth, Study
 from ipev_protocol.study.learners import LEARNERS
 from ipev_protocol.trust.private_files import write_private
 from ipev_protocol.trust.signing import PublicKey
@@ -29,21 +30,21 @@ class Policy(Document):
     max_models_developed: int = Field(2_000, ge=0)
     max_models_validated: int = Field(10_000, ge=0)
 
-    def objections(self, study: Study, site: str, k_in_use: int | None) -> list[str]:
+    def objections(self, study: Study, steps: Counter[StepKind], k_in_use: int | None) -> list[str]:
         """What keeps this site from approving the study, each with its remedy."""
-        developed, validated = model_counts(study, site)
-        asked = {
-            "max_cohorts": len(study.cohorts),
-            "max_subgroups": len(study.subgroups) + len(study.validation_targets),
-            "max_models_developed": developed,
-            "max_models_validated": validated,
-        }
+        asked = Counter(
+            max_cohorts=len(study.cohorts),
+            max_subgroups=len(study.subgroups) + len(study.validation_targets),
+        )
+        for kind, count in steps.items():
+            if cap := KINDS[kind].cap:
+                asked[cap] += count
         found = [
             f"The study needs policy.{limit} to be {count}, and it is {getattr(self, limit)}."
             for limit, count in asked.items()
             if count > getattr(self, limit)
         ]
-        if developed:
+        if steps["develop"]:
             found += [
                 f"The study develops {name} models here, which policy.learners does not allow."
                 for name in dict.fromkeys(learner.name for learner, _ in recipes(study))
@@ -55,16 +56,6 @@ class Policy(Document):
                 f"{max(self.k, study.k)}. Set k back, or ask the lead for a study with a new name."
             )
         return found
-
-
-def model_counts(study: Study, site: str) -> tuple[int, int]:
-    """How many models the site develops, and at most how many it validates."""
-    per_site = len(recipes(study)) * len(study.outcomes) * len(study.splits)
-    roles = study.sites[site].roles
-    others = [other for other in study.sites_that("develop") if other != site]
-    averaged = study.leave_one_out and len(set(others) & set(study.contributors)) > 1
-    visitors = per_site * (len(others) + bool(averaged)) + len(study.comparators)
-    return per_site * ("develop" in roles), visitors * ("validate" in roles)
 
 
 class Membership(Document):

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ipev_protocol.trust.keys import load_key
-
 from ipev_agent.store.database import connect
 from ipev_agent.store.inbox import Inbox, StoredStudy
 from ipev_agent.store.ledger import Ledger
 from ipev_agent.store.outbox import Outbox
 from ipev_agent.store.settings import AgentFolder, Settings
-from ipev_protocol.study.definition import Study
+from ipev_protocol.study.definition import Heading
+from ipev_protocol.trust.keys import load_key
 from ipev_protocol.trust.signing import public_key
 
 SNAPSHOT_ROWS = "rows"
@@ -43,11 +42,12 @@ class Site:
             self._settings_time = changed
 
     def objections(self, stored: StoredStudy) -> list[str]:
-        if stored.site is None:
+        if stored.site is None or stored.is_too_new:
             return []
-        return self.settings.policy.objections(stored.study, stored.site, stored.k)
+        steps = self.inbox.step_counts(stored)
+        return self.settings.policy.objections(stored.study, steps, stored.k)
 
-    def lead_name(self, study: Study) -> str:
+    def lead_name(self, study: Heading) -> str:
         membership = self.settings.membership(study.lead)
         return membership.lead_name if membership else "a lead whom this site has left"
 
@@ -70,9 +70,9 @@ class Site:
     def delete_what_has_ended(self) -> None:
         for stored in self.inbox.studies():
             if not self.may_keep_rows(stored):
-                self.delete_patient_data(stored.study)
+                self.delete_patient_data(stored.heading)
 
-    def delete_patient_data(self, study: Study) -> None:
+    def delete_patient_data(self, study: Heading) -> None:
         """The snapshot's fingerprint stays, so that a later version cannot mix two extracts."""
         # On Windows a file in use cannot be deleted. The loop tries again at each poll.
         shutil.rmtree(self.folder.snapshot(study.id) / SNAPSHOT_ROWS, ignore_errors=True)

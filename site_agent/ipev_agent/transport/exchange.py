@@ -4,11 +4,10 @@ import logging
 from collections import defaultdict
 from pathlib import Path
 
-from ipev_client.client import Client, Refused
-
 from ipev_agent.store.ledger import LedgerEntry
 from ipev_agent.store.settings import Membership
 from ipev_agent.store.site import Site
+from ipev_client.client import Client, Refused
 from ipev_protocol.errors import IpevError, Untrusted
 from ipev_protocol.transport.bundle import read_bundle, write_bundle
 from ipev_protocol.transport.wire import StudyHead
@@ -22,17 +21,18 @@ def client_for(site: Site, membership: Membership) -> Client:
 
 
 def fetch(site: Site, membership: Membership, client: Client) -> None:
-    listing = client.listing()
+    leads = {each.lead for each in site.settings.memberships if each.address == membership.address}
+    allowed = (stored.heading for stored in site.inbox.studies() if site.allows(stored))
+    listing = client.listing({each.id: each.version for each in allowed if each.lead in leads})
     for head in listing.studies:
         if head.lead == membership.lead:
             _fetch_study(site, client, head)
     # This word is unsigned. Believing it only stops work, which the coordinator could do anyway.
     for stored in site.inbox.studies():
-        closed = stored.study.id in listing.closed
-        if stored.study.lead == membership.lead and closed != stored.closed:
+        closed = stored.id in listing.closed
+        if stored.heading.lead == membership.lead and closed != stored.closed:
             with site.database:
-                query = "UPDATE studies SET closed = ? WHERE id = ?"
-                site.database.execute(query, [closed, stored.study.id])
+                site.inbox.note(stored.id, closed=closed)
 
 
 def _fetch_study(site: Site, client: Client, head: StudyHead) -> None:
@@ -48,14 +48,12 @@ def _fetch_study(site: Site, client: Client, head: StudyHead) -> None:
     for page in client.feed(head.id, cursor):
         with site.database:
             refusals = site.inbox.receive(page.documents)
-            if not site.inbox.study(head.id):
+            if not (stored := site.inbox.study(head.id)):
                 return  # The study itself was refused, so nothing that follows can verify.
             if any(each.signer != site.public_key for each in page.documents):
-                # With what is new, the plan may expect a release that it did not before.
-                site.ledger.send_again(head.id, "refused")
+                site.outbox.sort_out(stored)
             if is_whole := not refusals and head.id not in unsaved:
-                query = "UPDATE studies SET cursor = ? WHERE id = ?"
-                site.database.execute(query, [page.cursor, head.id])
+                site.inbox.note(head.id, cursor=page.cursor)
         if not is_whole:
             unsaved[head.id] = page.cursor
 
@@ -64,9 +62,8 @@ def resynchronise(site: Site, study_id: str) -> None:
     """Read the feed from its start, and send again whatever of ours it does not hold."""
     site.inbox.unsaved_cursors.pop(study_id, None)
     with site.database:
-        site.database.execute("UPDATE studies SET cursor = 0 WHERE id = ?", [study_id])
-        site.ledger.send_again(study_id, "delivered")
-        site.ledger.send_again(study_id, "refused")
+        site.inbox.note(study_id, cursor=0)
+        site.ledger.send_again(study_id)
 
 
 def send(site: Site, membership: Membership, client: Client) -> None:
@@ -117,9 +114,10 @@ def import_file(site: Site, path: Path) -> tuple[int, list[Untrusted]]:
     envelopes = read_bundle(path)
     with site.database:
         refusals = site.inbox.receive(envelopes)
-        # A study that lists this site's key proves that its enrolment arrived.
-        for lead in {stored.study.lead for stored in site.inbox.studies()}:
-            enrolments = (each for each in site.ledger.undelivered(lead) if each.study is None)
+        for stored in site.inbox.studies():
+            site.outbox.sort_out(stored)
+            # A study that lists this site's key proves that its enrolment arrived.
+            enrolments = (it for it in site.ledger.undelivered(stored.heading.lead) if not it.study)
             site.ledger.mark((each.envelope.digest for each in enrolments), "delivered")
     site.delete_what_has_ended()
     return len(envelopes) - len(refusals), refusals
@@ -139,7 +137,7 @@ def _due(site: Site, membership: Membership) -> list[LedgerEntry]:
     entries = site.ledger.undelivered(membership.lead)
     if not entries:
         return []
-    stopped = {stored.study.id for stored in site.inbox.studies() if not site.allows(stored)}
+    stopped = {stored.id for stored in site.inbox.studies() if not site.allows(stored)}
     return [entry for entry in entries if entry.study not in stopped or _is_refusal(site, entry)]
 
 

@@ -10,7 +10,7 @@ from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.proposals import propose
 from ipev_agent.evaluation.feature_scores import chi_square, pnf, selected_columns
 from ipev_protocol.errors import Code, StepError
-from ipev_protocol.releases.release import Proposal
+from ipev_protocol.releases.kinds import Proposal
 from ipev_protocol.releases.supersets import merge_proposals
 from ipev_protocol.study.definition import Selection
 from tests.agent.learning.cohorts import AGE, VISITS, condition, simulate

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from ipev_agent.evaluation.scoring import score_models
 from ipev_protocol.errors import Code, StepError
-from ipev_protocol.releases.release import Development
+from ipev_protocol.releases.kinds import Development
 from ipev_protocol.study.definition import Selection
 from ipev_protocol.study.learners import LEARNERS
 from tests.agent.learning.cohorts import (

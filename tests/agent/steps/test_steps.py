@@ -8,8 +8,9 @@ from scipy.special import logit
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.steps import runner
 from ipev_agent.steps.snapshot import Snapshot
-from ipev_agent.steps.study_rows import OutcomeRows
+from ipev_agent.steps.study_rows import ProblemRows
 from ipev_protocol.errors import Code
+from ipev_protocol.planning.model_key import Problem
 from ipev_protocol.releases.release import FailedAttempt, Retry
 from ipev_protocol.trust.signing import sign
 from tests.agent.tiny_cdm import FIRST_PERSON, FRAIL, LOCAL, MARKER, RARE, TARGET, write_cdm
@@ -150,8 +151,11 @@ def test_a_group_that_differs_from_an_earlier_one_by_a_few_people_is_withheld(ca
 def test_a_twin_is_withheld_even_where_its_few_people_are_not(carried, tmp_path):
     posted = carried.study(subgroups={"nearly-all": any_of(TARGET, excluding=RARE)})
     snapshot = Snapshot(tmp_path / "snapshot", posted, carried.site.settings.cdm)
-    rows = OutcomeRows(posted, "event", snapshot, Gate())
-    pairs = [rows.held_out(posted.design, repeat) for repeat in range(1, 11)]
+    rows = ProblemRows(posted, Problem("event"), snapshot, Gate())
+    pairs = [
+        [rows.group(name, "test", posted.design, repeat) for name in ("target", "nearly-all")]
+        for repeat in range(1, 11)
+    ]
     assert any((target.kept == twin.kept).all() for target, twin in pairs)
     assert all(target.releasable and not twin.releasable for target, twin in pairs)
 
@@ -169,9 +173,11 @@ def test_a_validation_target_never_holds_a_person_who_was_trained_on(carried, tm
     frail = cohort(FRAIL)
     posted = carried.study(target=frail, validation_targets={"wider": cohort(TARGET)})
     snapshot = Snapshot(tmp_path / "snapshot", posted, carried.site.settings.cdm)
-    rows = OutcomeRows(posted, "event", snapshot, Gate())
+    rows = ProblemRows(posted, Problem("event"), snapshot, Gate())
     split = rows.split(posted.design, 1)
-    test, wider = (each.group.person for each in rows.internal(posted.design, 1))
+    test, wider = (
+        rows.group(name, "test", posted.design, 1).group.person for name in ("target", "wider")
+    )
     trained = rows.target.person[split.train]
     assert len(trained) > 100 and np.isin(test, wider).all()
     assert sorted([*wider, *trained]) == list(range(FIRST_PERSON, FIRST_PERSON + 900))

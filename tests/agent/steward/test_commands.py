@@ -7,8 +7,9 @@ from typer.testing import CliRunner
 
 from ipev.cli.agent import app
 from ipev_protocol.errors import Code, IpevError
-from ipev_protocol.trust.signing import fingerprint
-from tests.protocol.builders import cohort, roster
+from ipev_protocol.trust.signing import fingerprint, sign
+from tests.protocol.builders import cohort, key_of, roster
+from tests.protocol.test_versions import later
 
 
 @pytest.fixture
@@ -124,7 +125,7 @@ def test_held_releases_leave_only_after_they_were_shown_and_approved(carried, ag
     with pytest.raises(IpevError, match="No held release has been shown"):
         agent("approve", "trial", "--releases")
 
-    held = carried.site.outbox.held(carried.stored.study)
+    held = carried.site.outbox.held(carried.stored)
     shown = agent("review")
     assert "2 × Models built here" in shown
     assert str(json.loads(held[1].envelope.payload)["body"]["model"]["intercept"]) in shown
@@ -184,3 +185,40 @@ def test_a_slip_in_the_settings_is_named_and_not_ignored(carried, agent):
     file.write_text(file.read_text().replace("hold_releases", "hold_release"))
     with pytest.raises(IpevError, match=r"line \d+: policy.hold_release: .*Write hold_releases"):
         agent("run", "--once")
+
+
+def test_a_version_that_is_too_new_stops_the_work_and_says_what_to_do(carried, agent, caplog):
+    def post_too_new(**changes):
+        posted = later(carried.study(**changes), thresholds=[0.1])
+        assert carried.carry_in(sign(posted, key_of("lead"))) == []
+
+    carried.approved()
+    carried.run()
+    post_too_new(version=2)
+    carried.run()
+    assert carried.released() == []
+    for said in (agent("review"), caplog.text):
+        assert "trial version 2 needs ipev 9.2 or later, and this is 0." in said
+    with pytest.raises(IpevError, match="Upgrade ipev"):
+        agent("approve", "trial", "--version", "2")
+    assert list(carried.site.folder.path.rglob("*.arrow"))
+    post_too_new(version=3, withdrawn=True)
+    assert not list(carried.site.folder.path.rglob("*.arrow"))
+
+
+def test_held_releases_that_cannot_count_are_not_offered(carried, agent):
+    def offered():
+        return [each.label.split()[0] for each in carried.site.outbox.held(carried.stored)]
+
+    carried.set_policy(hold_releases=True)
+    carried.approved()
+    carried.run()
+    carried.approved(version=2, seed=1)
+    assert offered() == []
+    carried.run()
+    assert offered() == ["describe", "develop", "develop"]
+    agent("review")
+    summary = carried.site.outbox.held(carried.stored)[0].envelope.digest
+    assert "2 more cannot count" in agent("reject", "trial", "--release", summary)
+    assert offered() == []
+    assert [each.body.code for each in carried.released()] == [Code.DECLINED]

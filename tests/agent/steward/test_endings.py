@@ -35,9 +35,9 @@ def test_asking_again_does_not_send_what_a_rejection_kept_back(carried):
     carried.run()
     actions.reject_study(carried.site, carried.stored)
     carried.post(version=2)
-    assert [each.kind for each in carried.released()] == ["consent"]
+    assert [each.kind for each in carried.released()] == []  # Even the refusal is of no use now.
     actions.approve_study(carried.site, carried.stored, 2)
-    assert len(carried.released()) == 4
+    assert len(carried.released()) == 3
 
 
 def test_importing_a_withdrawal_deletes_the_rows(carried):

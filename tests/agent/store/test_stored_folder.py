@@ -44,7 +44,7 @@ def test_it_opens_verifies_its_ledger_and_recomputes_nothing(folder, monkeypatch
         carried.run()
         assert site.ledger.verify(site.public_key) == before
 
-        actions.approve_releases(site, carried.stored, site.outbox.held(carried.stored.study))
+        actions.approve_releases(site, carried.stored, site.outbox.held(carried.stored))
         assert [step.state for step in carried.steps()] == ["done"] * 4 + ["waiting"]
         kinds = [each.body.kind for each in carried.released()]
         assert kinds == ["describe", "develop", "develop", "validate"]

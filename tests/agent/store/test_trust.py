@@ -71,7 +71,7 @@ def test_a_signature_for_another_type_of_message_is_refused(carried):
 
 
 def test_an_oversized_study_is_refused(carried, monkeypatch):
-    monkeypatch.setattr(signing, "LARGEST_PAYLOAD", 1000)
+    monkeypatch.setattr(signing, "LARGEST_PAYLOAD", 100)
     assert carried.carry_in(sign(carried.study(), LEAD)) == ["too_large"]
     assert_untouched(carried)
 
@@ -82,7 +82,7 @@ def test_an_oversized_study_is_refused(carried, monkeypatch):
         lambda study: study.update(sql="SELECT * FROM person"),
         lambda study: study.update(target="cohorts/target.json"),
         lambda study: study.update(features="https://127.0.0.1/settings.json"),
-        lambda study: study["models"][0].update(name="pickle"),
+        lambda study: study.update(models=[{"name": "pickle"}]),
         lambda study: study["target"].update(CodesetID=1),
         lambda study: study.update(k=5),
         lambda study: study.update(format=2),

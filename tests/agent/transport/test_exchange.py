@@ -14,7 +14,7 @@ from ipev_coordinator.store.members import revoke_lead
 from ipev_protocol.errors import Code, IpevError, Untrusted
 from ipev_protocol.planning.plan import plan
 from ipev_protocol.planning.progress import Progress
-from ipev_protocol.releases.release import Failure
+from ipev_protocol.releases.kinds import Failure
 from ipev_protocol.trust.joining import Invitation
 from tests.coordinator.builders import contents, draft
 
@@ -94,7 +94,7 @@ def test_a_withdrawal_is_noticed_while_sending_fails(site, lead, monkeypatch):
 def test_a_version_that_could_not_be_read_is_fetched_again_after_an_upgrade(
     site, lead, monkeypatch
 ):
-    open_study = inbox.open_study
+    open_study = inbox.open_heading
 
     def older_reader(*arguments):
         if (study := open_study(*arguments)).version > 1:
@@ -105,7 +105,7 @@ def test_a_version_that_could_not_be_read_is_fetched_again_after_an_upgrade(
     command(site, "review")
     lead.post(draft(["a"], title="Newer"))
     with monkeypatch.context() as patch:
-        patch.setattr(inbox, "open_study", older_reader)
+        patch.setattr(inbox, "open_heading", older_reader)
         assert "demo, version 1" in command(site, "review")
     assert "demo, version 2" in command(site, "review")
 

@@ -1,5 +1,8 @@
 """Schemathesis sends signed requests drawn from the published document, valid and not."""
 
+import re
+from pathlib import Path
+
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
@@ -28,11 +31,13 @@ def patient_coordinator(monkeypatch):
     monkeypatch.setattr(app, "FAILED_ATTEMPTS", "10000/minute")
 
 
-def test_the_served_document_is_valid_and_lists_every_route(address, lead):
+def test_the_served_document_is_valid_and_lists_the_routes_of_the_manual(address, lead):
     served = lead.client._session.get(f"{address}{wire.API}/openapi.json").json()
-    assert served == document()
     schemathesis.openapi.from_dict(served).validate()
-    assert sum(map(len, served["paths"].values())) == len(ROUTES)
+    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text(encoding="utf-8")
+    documented = re.findall(r"^\| `(GET|POST) ([^`?]+)", manual, re.MULTILINE)
+    listed = [(method.upper(), path) for path, own in served["paths"].items() for method in own]
+    assert sorted(listed) == sorted((method, wire.API + path) for method, path in documented)
 
 
 @pytest.mark.slow

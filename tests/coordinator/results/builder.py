@@ -137,7 +137,7 @@ class Inventor:
         self.random = random.Random(f"{step.site} {step.label}")
         site = random.Random(step.site)
         self.people, self.ease = site.randrange(20_000, 200_000), site.gauss(0, 0.025)
-        position = list(self.study.outcomes).index(step.outcome)
+        position = list(self.study.outcomes).index(step.problem.outcome)
         self.incidence = site.uniform(0.02, 0.06) / 1.2**position
         return {"kind": step.kind, **getattr(self, step.kind)(step)}
 
@@ -178,11 +178,6 @@ class Inventor:
     def develop(self, step):
         study, ids = self.study, self._covariates(step.model)
         baseline = step.model.feature_set == "age_sex"
-        internal = "test" if step.design.test else "cv" if step.design.folds else "train"
-        groups = [(group, internal) for group in ("target", *study.subgroups)]
-        if study.subgroups and internal != "train":
-            groups += [(group, "train") for group, _ in groups]
-        groups += [(group, "test") for group in study.validation_targets]
         return {
             "model": {
                 "kind": "linear",
@@ -193,13 +188,12 @@ class Inventor:
             "names": {8507: "MALE"} if baseline else self._names(i // 1000 for i in ids),
             "tuning": {"penalty": 0.001},
             "usable_features": len(ids),
-            "evaluations": [self._evaluation(step, *each) for each in groups],
+            "evaluations": [self._evaluation(step, *each) for each in step.evaluations],
             "feature_use": self._use(step),
         }
 
     def validate(self, step):
-        groups = ("target", *self.study.subgroups, *self.study.validation_targets)
-        evaluations = [self._evaluation(step, g, rows) for g in groups for rows in step.rows]
+        evaluations = [self._evaluation(step, *each) for each in step.evaluations]
         return {"evaluations": evaluations, "feature_use": self._use(step)}
 
     def compare(self, step):

@@ -45,7 +45,7 @@ def test_the_menus_give_the_heatmap_that_python_draws(report, results):
         report.select_option(f"select[name={field}]", str(value).lower())
         chosen[field] = value
         difference = chosen.pop("difference", difference)
-        grid = heatmap(results.study, results.cells, results.view(**chosen), difference)
+        grid = heatmap(results.network, results.cells, results.view(**chosen), difference)
         expected = [
             number(cell.value, grid.decimals, grid.signed) + cell.marks
             if cell.value == cell.value

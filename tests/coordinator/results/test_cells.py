@@ -4,9 +4,12 @@ import pandas as pd
 import pytest
 
 from ipev_coordinator.results.tables.heatmap import heatmap
+from ipev_coordinator.results.tables.metrics import COLUMNS
 from ipev_coordinator.results.tables.spreadsheets import as_csv
 from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.planning.plan import consent_step
+from ipev_protocol.releases.evaluations import Calibration, CaseMix, Discrimination, FoldSpread
+from ipev_protocol.releases.kinds import Comparison
 from ipev_protocol.releases.release import Release
 from ipev_protocol.study.features import AGE_SEX
 from ipev_protocol.trust.signing import sign
@@ -159,22 +162,22 @@ def test_the_heatmap_has_both_means_and_the_difference_from_the_own_model():
             set_auroc(body, aurocs[step.model.developed_at, step.site])
 
     results = results_of(run_study(make_study(["a", "b"]), change))
-    plain = heatmap(results.study, results.cells, results.view())
+    plain = heatmap(results.network, results.cells, results.view())
     assert [block.title for block in plain.blocks] == ["LASSO, all features", "Age and sex"]
     assert plain.blocks[0].rows[0].means == pytest.approx((0.75, 0.7))
-    rows = heatmap(results.study, results.cells, results.view(), difference=True).blocks[0].rows
+    rows = heatmap(results.network, results.cells, results.view(), difference=True).blocks[0].rows
     assert [cell.value for row in rows for cell in row.cells] == pytest.approx([0, -0.02, -0.06, 0])
 
 
 def test_the_full_model_stays_in_the_heatmap_when_the_small_one_is_featured():
     results = results_of(run_study(make_study(["a", "b"], parsimonious=5)))
-    grid = heatmap(results.study, results.cells, results.view(feature_set="parsimonious"))
+    grid = heatmap(results.network, results.cells, results.view(feature_set="parsimonious"))
     titles = ["LASSO, all features", "LASSO, parsimonious", "Age and sex"]
     assert [block.title for block in grid.blocks] == titles
 
 
 def test_with_context_the_difference_is_the_paired_one(mixed):
-    grid = heatmap(mixed.study, mixed.cells, mixed.view(), difference=True)
+    grid = heatmap(mixed.network, mixed.cells, mixed.view(), difference=True)
     cell = one_cell(mixed, developed_at="north", validated_at="south")
     assert grid.blocks[0].rows[0].cells[1].value == cell.held_out_difference
     assert "paired" in grid.caption
@@ -194,3 +197,22 @@ def test_a_study_of_existing_models_alone_has_results():
 def test_a_wrong_choice_names_the_right_ones(mixed):
     with pytest.raises(IpevError, match=r"no group 'diabetic'\. Use one of: target, diabetes"):
         mixed.view(group="diabetic")
+
+
+@pytest.mark.parametrize(
+    ("sites", "rows"), [("ab", ["a", "b"]), ("abc", ["a", "b", "c", "Other sites' average"])]
+)
+def test_the_heatmap_has_a_row_of_averages_only_if_some_site_validates_one(sites, rows):
+    results = results_of(run_study(make_study(list(sites), leave_one_out="uniform")))
+    grid = heatmap(results.network, results.cells, results.view())
+    assert [[row.label for row in block.rows] for block in grid.blocks] == [rows, rows]
+
+
+def test_every_field_of_a_released_performance_is_a_column():
+    parts = {"discrimination": Discrimination, "calibration": Calibration, "case_mix": CaseMix}
+    parts |= {"fold_sd": FoldSpread, "comparison": Comparison}
+    fields = {f"{name}.{field}" for name, part in parts.items() for field in part.model_fields}
+    assert fields - {metric.source for metric in COLUMNS.values()} == {
+        *("calibration.risk_table", "calibration.by_age_and_sex"),
+        *("discrimination.interval", "comparison.kind"),
+    }

@@ -6,14 +6,15 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from ipev_client.client import Client
 from sqlalchemy import MetaData, text
 
+from ipev_client.client import Client
 from ipev_coordinator.operator.server import on_loopback
 from ipev_coordinator.store.database import Database
 from ipev_coordinator.store.tables import metadata
 from ipev_protocol.errors import IpevError
-from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_study
+from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.opening import open_release, open_study
 from tests.coordinator.builders import PretendSite, contents
 from tests.coordinator.databases import on_both_databases
 

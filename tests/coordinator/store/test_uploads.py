@@ -5,15 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
-from ipev_client.client import Client, Unreachable
-from ipev_protocol.trust.keys import load_key
 
 from ipev.lead import Lead
+from ipev_client.client import Client, Unreachable
 from ipev_coordinator.operator.server import free_port, on_loopback, serving
 from ipev_coordinator.operator.setup import invite_lead
-from ipev_coordinator.store import expectations, intake
+from ipev_coordinator.store import intake
 from ipev_protocol.errors import Code
-from ipev_protocol.planning.progress import Progress, Receipt, open_release
+from ipev_protocol.planning import expectations
+from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.opening import open_release
+from ipev_protocol.trust.keys import load_key
 from ipev_protocol.trust.signing import sign
 from tests.coordinator.builders import PretendSite, cohort, contents, draft, finish, join
 from tests.coordinator.databases import on_both_databases

@@ -5,7 +5,7 @@ import pytest
 
 from ipev.formats.study_file import read_study
 from ipev_protocol.errors import IpevError
-from ipev_protocol.planning.progress import open_study
+from ipev_protocol.releases.opening import open_study
 from ipev_protocol.trust.signing import sign
 from tests.protocol.builders import key_of, study, write_study
 
@@ -70,7 +70,9 @@ def test_a_study_as_people_type_it_equals_the_clean_one(tmp_path, typed):
         ("title: a\N{ZERO WIDTH SPACE}b", "line 5: title: holds characters"),
         ("title: a: b", "line 5: not valid YAML"),
         ("seed: &s 1\nsample: *s", "line 6: sample: aliases"),
-        ("seed: " + "[" * 5000, "line 5: seed.0: nested over"),
+        ("seed: " + "[" * 20 + "]" * 20, "line 5: seed.0: nested over"),
+        ("seed: " + "[" * 5000, "line 5: .*nest"),
+        ("models: [" + "a," * 1_000_000 + "]", "line 5: models: over 200,000 values"),
         ("---\nseed: 1", "several documents"),
         ("#" * 3_000_000, "over 2 MiB"),
     ],

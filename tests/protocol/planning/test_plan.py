@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ipev_protocol.errors import Code
-from ipev_protocol.planning.plan import consent_step, plan, plan_network, shared_kinds
+from ipev_protocol.planning.plan import consent_step, count_steps, plan, plan_network
 from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.kinds import shared_kinds
 from ipev_protocol.releases.release import FailedAttempt, Retry
 from tests.protocol.builders import cohort, receipt_for, roster, study
 
@@ -75,7 +76,7 @@ def test_a_late_site_makes_nobody_recompute():
     assert {step.site for step in every_step(amended, progress) if step.state != "done"} == {"late"}
     late = plan(amended, "late", progress)
     assert "propose" not in {step.kind for step in late}
-    assert all("all" in step.rows for step in late if step.kind == "validate")
+    assert all(("target", "all") in step.evaluations for step in late if step.kind == "validate")
 
 
 def test_a_new_learner_reuses_all_that_is_finished():
@@ -127,7 +128,7 @@ def test_a_refusal_counts_as_an_empty_contribution(kind):
         s for s in plan(posted, "a", progress) if s.model and s.model.feature_set == "union"
     )
     assert union.state == "done"
-    assert [each.site for each in union.inputs] == ["a", "b"]
+    assert [each.site for each in union.inputs["proposals"]] == ["a", "b"]
 
 
 def test_a_new_version_asks_a_declining_site_afresh():
@@ -175,7 +176,11 @@ def test_only_the_first_success_counts():
 def test_a_superset_model_meets_only_held_out_rows_at_a_proposing_site():
     posted = study(**SUPERSETS)
     steps = plan(posted, "a", finish(posted))
-    assert {s.model.feature_set: s.rows for s in steps if s.kind == "validate"} == {
+    assert {
+        s.model.feature_set: tuple(rows for _, rows in s.evaluations)
+        for s in steps
+        if s.kind == "validate"
+    } == {
         "age_sex": ("all", "test"),
         "local": ("all", "test"),
         "union": ("test",),
@@ -187,7 +192,10 @@ def test_an_average_leaves_out_the_validating_site_and_context_follows_its_own_m
     posted = study(leave_one_out="auroc", context=True)
     steps = plan(posted, "a", finish(posted))
     averages = [s for s in steps if s.model and s.model.developed_at == "other_sites"]
-    assert {(s.kind, tuple(each.site for each in s.inputs)) for s in averages} == {
+    assert {
+        (s.kind, tuple(each.site for named in s.inputs.values() for each in named))
+        for s in averages
+    } == {
         ("validate", ("b", "c")),
         ("compare", ("b", "c", "a")),
     }
@@ -208,3 +216,43 @@ def test_any_order_of_work_ends_in_the_same_plan(random):
         for step in random.sample(ready, min(len(ready), 3)):
             progress.add(receipt_for(step))
     assert plan_network(posted, progress) == plan_network(posted, finish(posted))
+
+
+@pytest.mark.parametrize("site", "abcd")
+def test_counting_steps_gives_what_planning_them_does(site):
+    score = {"features": {"analyses": ["DemographicsAge"]}, "intercept": 0, "coefficients": {}}
+    posted = study(
+        outcomes={"event": cohort(200), "other": cohort(201), "third": cohort(202)},
+        compare_designs={"designs": ["cv3_test", "validation_test"], "repeats": 3},
+        comparators={"score": {"outcome": "other", "developed_at": "b", "model": score}},
+        sites=roster("a", "b", c=["develop"], d=["validate"]),
+        leave_one_out="uniform",
+        context=True,
+        **SUPERSETS,
+    )
+    planned = Counter(step.kind for step in plan(posted, site, Progress()))
+    assert count_steps(posted, site) == planned
+
+
+def test_a_plan_of_millions_of_steps_is_counted_without_being_made():
+    names = [f"site-{number}" for number in range(20)]
+    outcomes = {f"outcome-{number}": cohort(200 + number) for number in range(200)}
+    vast = study(
+        outcomes=outcomes, compare_designs={"repeats": 10}, sites=roster(*names), contributors=names
+    )
+    models = 200 * 8 * 10 * 2
+    expected = {"describe": 200, "develop": models, "validate": 19 * models}
+    assert count_steps(vast, "site-0") == expected
+
+
+@pytest.mark.parametrize(
+    ("design", "evaluations"),
+    [
+        ("cv3", "target cv, old cv, wide test"),
+        ("cv3_test", "target test, old test, wide test, target train, old train"),
+    ],
+)
+def test_a_step_says_which_evaluations_it_gives(design, evaluations):
+    groups = {"subgroups": {"old": cohort(1)}, "validation_targets": {"wide": cohort(2)}}
+    step = plan(study(design=design, **groups), "a", Progress())[1]
+    assert ", ".join(map(" ".join, step.evaluations)) == evaluations

@@ -8,7 +8,8 @@ from ipev.formats.feature_settings import from_feature_extraction
 from ipev_agent.cdm.features.queries import RANGE_SHIFT
 from ipev_protocol.document import digest_of
 from ipev_protocol.errors import IpevError
-from ipev_protocol.study.analyses import ANALYSES, concept_of, covariate_name
+from ipev_protocol.study.analyses import ANALYSES, concept_of
+from ipev_protocol.study.covariate_names import covariate_name
 from ipev_protocol.study.features import AGE_SEX, NAMED_FEATURES, FeatureSettings
 from ipev_protocol.study.population import PopulationSettings
 from tests.agent.cdm.features.references import read_settings

@@ -8,9 +8,9 @@ import numpy as np
 
 from ipev_coordinator.results.figures import curves, designs, features, forests, heatmaps
 from ipev_coordinator.results.figures.canvas import VERMILION, Canvas, house_style
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.features import coefficients, prevalence, proposals
-from ipev_coordinator.results.tables.views import View, meets_own_models, of_model, pooled_in_view
+from ipev_coordinator.results.tables.tables import Tables
+from ipev_coordinator.results.tables.views import View, of_model, of_problem, pooled_in_view
 from ipev_protocol.errors import IpevError
 
 
@@ -18,7 +18,7 @@ class FigureKind(NamedTuple):
     """`needs` lists what there must be for the figure to have anything in it."""
 
     title: str
-    draw: Callable[[Results, View], Canvas]
+    draw: Callable[[Tables, View], Canvas]
     needs: str = ""
 
 
@@ -63,23 +63,23 @@ FIGURES = {
 }
 
 
-def available(results: Results, view: View) -> list[str]:
+def available(results: Tables, view: View) -> list[str]:
     """The figures that this view has something to show in."""
     study, network = results.study, results.network
     cells = [cell for cell in results.model_cells(view).values() if cell.auroc >= 0]
-    lists = proposals(network).get((view.outcome, view.design, view.repeat))
+    lists = proposals(network).get(view.split)
     compared = results.optimism if study.compare_designs else results.cells.iloc[:0]
     compared = of_model(compared, view)
     linear = results.linear_view(view).key()
     has = {
-        "own": meets_own_models(study),
+        "own": network.meets_own_models,
         "external": any(not cell.internal for cell in cells),
         "pooled": len(pooled_in_view(results.pooled, view)) > 1,
         "curves": any(isinstance(cell.risk_table, np.ndarray) for cell in cells),
         "ages": any(isinstance(cell.age_sex_table, np.ndarray) for cell in cells),
         "recalibration": study.recalibration and not view.recalibrated,
         "subgroups": bool(study.subgroups),
-        "people": (results.table1["outcome"][results.table1["count"] > 0] == view.outcome).any(),
+        "people": (of_problem(results.people, view)["count"] > 0).any(),
         "carriers": len(prevalence(network, linear)) > 0,
         "coefficients": len(coefficients(network, linear)) > 0,
         "proposals": bool(lists and lists.by_site),
@@ -89,13 +89,13 @@ def available(results: Results, view: View) -> list[str]:
     return [name for name, each in FIGURES.items() if all(map(has.get, each.needs.split()))]
 
 
-def draw(name: str, results: Results, view: View) -> Canvas:
+def draw(name: str, results: Tables, view: View) -> Canvas:
     if name not in (names := available(results, view)):
         raise IpevError(f"These results have no figure {name!r}. Use one of: {', '.join(names)}.")
     return draw_available(name, results, view)
 
 
-def draw_available(name: str, results: Results, view: View) -> Canvas:
+def draw_available(name: str, results: Tables, view: View) -> Canvas:
     with house_style():
         canvas = FIGURES[name].draw(results, view)
         if results.simulated_sites:

@@ -22,7 +22,6 @@ from ipev_coordinator.results.figures.canvas import (
     Canvas,
     widest,
 )
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.curves import (
     FEWEST_BINS_FOR_A_CURVE,
     age_sex_calibration,
@@ -36,6 +35,7 @@ from ipev_coordinator.results.tables.labels import (
     three_figures,
 )
 from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import BASELINE, View, of_recipe, ranking
 from ipev_protocol.study.definition import IMPORTED, TARGET
 
@@ -52,7 +52,7 @@ RELEASED = "Printed values are the sites' own, not areas under these lines."
 class _Grid:
     """Panels that share both scales. Only the outer ones carry numbers."""
 
-    def __init__(self, results: Results, view: View, rows: Sequence[str] = ("",)) -> None:
+    def __init__(self, results: Tables, view: View, rows: Sequence[str] = ("",)) -> None:
         self.results, self.view, self.rows = results, view, rows
         self.sites, selection = _columns(results, view)
         self.caption = view.describe(results.study) + selection
@@ -128,7 +128,7 @@ class _Grid:
         return self.canvas
 
 
-def _columns(results: Results, view: View) -> tuple[list[str], str]:
+def _columns(results: Tables, view: View) -> tuple[list[str], str]:
     """Every site, or in a large network the model's own and a spread from worst to best."""
     sites = list(results.study.sites)
     if len(sites) <= MOST_COLUMNS:
@@ -165,7 +165,7 @@ def _label(panel: Axes, labels: list[tuple[str, str]], corner: tuple[int, int]) 
         panel.text(x, y, text, color=colour, size=SMALL - 0.5, ha=side, transform=panel.transAxes)
 
 
-def calibration(results: Results, view: View) -> Canvas:
+def calibration(results: Tables, view: View) -> Canvas:
     """The chosen model and the next best of its kind."""
     ranked = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)["developed_at"]
     origins = list(dict.fromkeys([view.developed_at, *ranked]))[:MOST_MODELS]
@@ -174,11 +174,11 @@ def calibration(results: Results, view: View) -> Canvas:
     return _calibration(_Grid(results, view, list(rows)), title, rows, [view.group])
 
 
-def recalibrated(results: Results, view: View) -> Canvas:
+def recalibrated(results: Tables, view: View) -> Canvas:
     return calibration(results, replace(view, recalibrated=True))
 
 
-def calibration_by_group(results: Results, view: View) -> Canvas:
+def calibration_by_group(results: Tables, view: View) -> Canvas:
     """The best learners of the chosen model's site and feature set, in each subgroup."""
     view = replace(view, group=TARGET, recalibrated=results.study.recalibration)
     ranked = ranking(results.cells, results.pooled, view)
@@ -234,7 +234,7 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
     return grid.finish(limits, limits, key)
 
 
-def age_and_sex(results: Results, view: View) -> Canvas:
+def age_and_sex(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, view)
     note = (
         "Age groups are merged until each has enough people; the outer ones are open-ended. A "
@@ -276,7 +276,7 @@ def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]],
     return cells, key
 
 
-def roc(results: Results, view: View) -> Canvas:
+def roc(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, replace(view, recalibrated=False))
     grid.start("ROC curves", ("1 − specificity", "Sensitivity"), [FROM_BINS, RELEASED], model=True)
     cells, key = _with_baseline(grid)
@@ -290,7 +290,7 @@ def roc(results: Results, view: View) -> Canvas:
     return grid.finish((-0.02, 1.02), (-0.02, 1.02), key)
 
 
-def precision_recall(results: Results, view: View) -> Canvas:
+def precision_recall(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, replace(view, recalibrated=False))
     axes = ("Recall (sensitivity)", "Precision (PPV)")
     grid.start("Precision-recall curves", axes, [FROM_BINS, RELEASED], model=True)
@@ -306,7 +306,7 @@ def precision_recall(results: Results, view: View) -> Canvas:
     return grid.finish((0, 1.02), (0, highest * 1.3), key)
 
 
-def decision(results: Results, view: View) -> Canvas:
+def decision(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, view)
     grid.start("Decision curves", ("Risk threshold", "Net benefit"), [FROM_BINS], model=True)
     (cells, key), highest, furthest = _with_baseline(grid), 0.001, 0.001

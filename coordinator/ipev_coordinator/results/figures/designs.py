@@ -22,9 +22,10 @@ from ipev_coordinator.results.figures.canvas import (
     Canvas,
     widest,
 )
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.comparisons import OPTIMISM_METRICS, OUTCOME_COUNTS
-from ipev_coordinator.results.tables.labels import METRICS, ROWS, design_label, model_label
+from ipev_coordinator.results.tables.labels import ROWS, design_label, model_label
+from ipev_coordinator.results.tables.metrics import METRICS
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, is_internal_estimate, of_model
 from ipev_protocol.study.definition import TARGET
 from ipev_protocol.study.designs import Design
@@ -37,7 +38,7 @@ EXTERNAL_STYLES: list[dict[str, Any]] = [
 ]
 
 
-def _designs(results: Results) -> list[Design]:
+def _designs(results: Tables) -> list[Design]:
     return list(dict.fromkeys(design for design, _ in results.study.splits))
 
 
@@ -47,11 +48,11 @@ def _by_site(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     return list(table.groupby("validated_at"))
 
 
-def estimates(results: Results, view: View, metric: str) -> Canvas:
+def estimates(results: Tables, view: View, metric: str) -> Canvas:
     """Outcomes from the rarest to the most common, with a row for each number of folds."""
     cells = of_model(results.cells, view)
     cells = cells[(cells["group"] == TARGET) & ~cells["recalibrated"] & cells[metric].notna()]
-    people = results.table1.query("characteristic == 'With the outcome'")
+    people = results.people.query("item == 'events'")
     events = people[people["site"] == view.developed_at].set_index("outcome")["count"].dropna()
     outcomes = sorted(set(cells["outcome"]), key=lambda name: (events.get(name, 0), name))
     labels = [f"{name} ({events[name]:,})" if name in events else name for name in outcomes]
@@ -120,12 +121,12 @@ def estimates(results: Results, view: View, metric: str) -> Canvas:
     return canvas
 
 
-def optimism(results: Results, view: View) -> Canvas:
+def optimism(results: Tables, view: View) -> Canvas:
     table = of_model(results.optimism, view)
     return _box_plots(results, view, {"": table}, "Internal minus external performance")
 
 
-def optimism_by_count(results: Results, view: View) -> Canvas:
+def optimism_by_count(results: Tables, view: View) -> Canvas:
     table = of_model(results.optimism, view)
     strata = {f"Events: {name}": table[table["outcome_count"] == name] for name in OUTCOME_COUNTS}
     strata = {name: rows for name, rows in strata.items() if len(rows)}
@@ -134,7 +135,7 @@ def optimism_by_count(results: Results, view: View) -> Canvas:
     )
 
 
-def _box_plots(results: Results, view: View, strata: dict[str, pd.DataFrame], title: str) -> Canvas:
+def _box_plots(results: Tables, view: View, strata: dict[str, pd.DataFrame], title: str) -> Canvas:
     names = [design.name for design in _designs(results)]
     every = pd.concat(strata.values())
     sites = _by_site(every)

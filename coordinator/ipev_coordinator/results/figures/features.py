@@ -16,10 +16,10 @@ from ipev_coordinator.results.figures.canvas import (
     printable,
     widest,
 )
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.labels import model_label, three_figures
-from ipev_coordinator.results.tables.views import View
+from ipev_coordinator.results.tables.tables import Tables
+from ipev_coordinator.results.tables.views import View, of_problem
 from ipev_protocol.study.definition import TARGET
 
 MOST_COEFFICIENTS = 20
@@ -27,7 +27,7 @@ MOST_COMBINATIONS = 20
 ROW = 0.18
 
 
-def coefficients(results: Results, view: View) -> Canvas:
+def coefficients(results: Tables, view: View) -> Canvas:
     view = results.linear_view(view)
     every = features.coefficients(results.network, view.key())
     table = every.head(MOST_COEFFICIENTS).sort_values("coefficient", ascending=False)
@@ -55,8 +55,8 @@ def coefficients(results: Results, view: View) -> Canvas:
     return canvas
 
 
-def upset(results: Results, view: View) -> Canvas:
-    lists, supersets = features.proposals(results.network)[view.outcome, view.design, view.repeat]
+def upset(results: Tables, view: View) -> Canvas:
+    lists, supersets = features.proposals(results.network)[view.split]
     sites, step, bars = list(lists), 0.3, 1.1
     labels = [f"{site} ({len(each.chi_square):,})" for site, each in lists.items()]
     left = widest([*labels, "Features chosen"], SMALL) + 0.2
@@ -116,18 +116,18 @@ def upset(results: Results, view: View) -> Canvas:
     return canvas
 
 
-def case_mix(results: Results, view: View) -> Canvas:
+def case_mix(results: Tables, view: View) -> Canvas:
     sites = list(results.study.sites)
-    people = results.table1[results.table1["outcome"] == view.outcome]
+    people = of_problem(results.people, view)
 
-    def across(characteristic: str, column: str) -> np.ndarray:
-        lines = people[people["characteristic"] == characteristic].drop_duplicates("site")
+    def across(item: str, column: str) -> np.ndarray:
+        lines = people[people["item"] == item]
         return lines.set_index("site")[column].reindex(sites).to_numpy(float)
 
     columns = {
-        "With the outcome, %": across("With the outcome", "percent"),
-        "Age (years), mean ± SD": across("Age in years", "mean"),
-        "Female, %": across("Female", "percent"),
+        "With the outcome, %": across("events", "percent"),
+        "Age (years), mean ± SD": across("age", "mean"),
+        "Female, %": across("female", "percent"),
     }
     cells = results.model_cells(replace(view, group=TARGET, recalibrated=False))
     measured = {
@@ -156,7 +156,7 @@ def case_mix(results: Results, view: View) -> Canvas:
         axes.hlines(rows, 0, 1, FAINT, linewidth=0.4, transform=axes.get_yaxis_transform())
         axes.plot(values, rows, "o", color=BLUE, markersize=4)
         if title.startswith("Age"):
-            spread = across("Age in years", "sd")
+            spread = across("age", "sd")
             axes.hlines(rows, values - spread, values + spread, BLUE)
         elif title == "c-statistic":
             axes.plot(measured["auroc"], rows, "x", color=VERMILION, markersize=4)

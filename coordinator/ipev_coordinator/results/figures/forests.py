@@ -20,8 +20,6 @@ from ipev_coordinator.results.figures.canvas import (
     Canvas,
     widest,
 )
-from ipev_coordinator.results.results import Results
-from ipev_coordinator.results.tables.cells import MODEL
 from ipev_coordinator.results.tables.labels import (
     counted,
     interval,
@@ -31,8 +29,9 @@ from ipev_coordinator.results.tables.labels import (
 )
 from ipev_coordinator.results.tables.pooling import Z_95
 from ipev_coordinator.results.tables.statuses import STATUSES
-from ipev_coordinator.results.tables.views import View, of_recipe, origins, pooled_in_view, ranking
-from ipev_protocol.planning.plan import ModelKey
+from ipev_coordinator.results.tables.tables import Tables
+from ipev_coordinator.results.tables.views import View, of_recipe, pooled_in_view, ranking
+from ipev_protocol.planning.model_key import ModelKey
 
 MOST_LINES = 45
 ROW = 0.165
@@ -62,14 +61,16 @@ class ForestRow(NamedTuple):
     note: str = ""
 
 
-def by_site(results: Results, view: View) -> Canvas:
+def by_site(results: Tables, view: View) -> Canvas:
     """The chosen model, then as many others of its kind as fit on a page, best first."""
     view = replace(view, recalibrated=False)
     pooled = _pooled(results, view)
     best_first = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)[
         "developed_at"
     ]
-    others = [each for each in origins(results.study, view.feature_set) if view.key(each) in pooled]
+    others = [
+        each for each in results.network.origins[view.feature_set] if view.key(each) in pooled
+    ]
     lines: list[ForestRow] = []
     for origin in dict.fromkeys([view.developed_at, *best_first, *others]):
         cells = results.model_cells(replace(view, developed_at=origin)).values()
@@ -88,7 +89,7 @@ def by_site(results: Results, view: View) -> Canvas:
     return _draw(lines, title, view.describe(results.study))
 
 
-def by_model(results: Results, view: View) -> Canvas:
+def by_model(results: Tables, view: View) -> Canvas:
     view = replace(view, recalibrated=False)
     order = ranking(results.cells, results.pooled, view).index
     places = {index: place for place, index in enumerate(order)}
@@ -108,12 +109,12 @@ def by_model(results: Results, view: View) -> Canvas:
     return _draw(lines, "Pooled external performance of each model", caption)
 
 
-def _pooled(results: Results, view: View) -> dict[ModelKey, list[Any]]:
+def _pooled(results: Tables, view: View) -> dict[ModelKey, list[Any]]:
     """Each model's pooled AUROC and, if there is one, its pooled slope."""
     found: dict[ModelKey, list[Any]] = {}
     for metric in COLUMNS:
         for row in pooled_in_view(results.pooled, view, metric).itertuples():
-            key = ModelKey(*(getattr(row, name) for name in MODEL))
+            key = ModelKey.of(row)
             if metric == "auroc" or key in found:
                 found.setdefault(key, []).append(row)
     return found

@@ -19,7 +19,6 @@ from ipev_coordinator.results.figures.canvas import (
     printable,
     widest,
 )
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.features import prevalence
 from ipev_coordinator.results.tables.heatmap import (
     MEANS,
@@ -33,6 +32,7 @@ from ipev_coordinator.results.tables.heatmap import (
 )
 from ipev_coordinator.results.tables.labels import model_label, number
 from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View
 
 MOST_SITES_AT_FULL_SIZE = 12
@@ -47,15 +47,15 @@ LOOKS = {
 Square = list[tuple[float, float]]
 
 
-def plain(results: Results, view: View) -> Canvas:
-    return _draw(heatmap(results.study, results.cells, view))
+def plain(results: Tables, view: View) -> Canvas:
+    return _draw(heatmap(results.network, results.cells, view))
 
 
-def difference(results: Results, view: View) -> Canvas:
-    return _draw(heatmap(results.study, results.cells, view, difference=True))
+def difference(results: Tables, view: View) -> Canvas:
+    return _draw(heatmap(results.network, results.cells, view, difference=True))
 
 
-def predictors(results: Results, view: View) -> Canvas:
+def predictors(results: Tables, view: View) -> Canvas:
     view = results.linear_view(view)
     table, sites = prevalence(results.network, view.key()), list(results.study.sites)
     evaluated = set(table["site"])

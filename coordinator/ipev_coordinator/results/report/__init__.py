@@ -17,16 +17,16 @@ from ipev_coordinator.results.report.explorer import explorer_data, pack
 from ipev_coordinator.results.report.findings import findings, further_findings, notices
 from ipev_coordinator.results.report.methods import definitions, methods
 from ipev_coordinator.results.report.tripod import checklist
-from ipev_coordinator.results.results import Results
-from ipev_coordinator.results.tables.exports import Export, exports
+from ipev_coordinator.results.tables.exports import exports
 from ipev_coordinator.results.tables.labels import origin_label, recipe_label
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, recipes_of
 
 SCRIPTS = ("data.js", "charts.js", "cell.js", "heatmap.js")
 STYLE = "report.css"
 MOST_EMBEDDED_MODEL_BYTES = 8 * 2**20
 
-Part = str | Callable[[Results, View], tables.Table]
+Part = str | Callable[[Tables, View], tables.Table]
 # Each section's heading, then its figures, by name, and its tables in order.
 SECTIONS: dict[str, tuple[str, list[Part]]] = {
     "performance": (
@@ -95,7 +95,7 @@ def script() -> str:
 
 
 def body(
-    results: Results,
+    results: Tables,
     view: View,
     pictures: Mapping[str, tuple[str, Mapping[str, str]]],
     model_files: list[str],
@@ -138,39 +138,36 @@ def body(
     )
 
 
-def _models(results: Results, view: View) -> list[dict[str, Any]]:
+def _models(results: Tables, view: View) -> list[dict[str, Any]]:
     """The models of the view's outcome, design and repeat, the featured kind first."""
     order = list(dict.fromkeys([view.recipe, *recipes_of(results.study, view.outcome)]))
-
-    def recipe(export: Export) -> tuple[str, str]:
-        return export.key.model, export.key.feature_set
 
     shown = [
         (name, each)
         for name, each in exports(results.network).items()
-        if not each.recalibrated_at and each.key == view.key(each.key.developed_at, recipe(each))
+        if not each.recalibrated_at and each.key == view.key(each.key.developed_at, each.key.recipe)
     ]
     return [
         {
             "file": name,
             "origin": origin_label(each.key.developed_at),
-            "label": recipe_label(*recipe(each)),
+            "label": recipe_label(*each.key.recipe),
             "kind": each.model.kind,
             "predictors": len(each.model.covariate_ids),
         }
-        for name, each in sorted(shown, key=lambda item: order.index(recipe(item[1])))
+        for name, each in sorted(shown, key=lambda item: order.index(item[1].key.recipe))
     ]
 
 
 def self_contained(
-    results: Results, view: View, svgs: Mapping[str, bytes], models: Mapping[str, str]
+    results: Tables, view: View, svgs: Mapping[str, bytes], models: Mapping[str, str]
 ) -> str:
     """report.html. Model files ride along while there is room, the featured outcome's first."""
     pictures: dict[str, tuple[str, Mapping[str, str]]] = {
         name: ("data:image/svg+xml;base64," + base64.b64encode(svg).decode(), {})
         for name, svg in svgs.items()
     }
-    featured = ".".join(map(str, view.key()))
+    featured = str(view.key())
     embedded, room = {}, MOST_EMBEDDED_MODEL_BYTES
     for name in sorted(models, key=lambda n: (not n.startswith(featured), ".recalibrated." in n)):
         if len(models[name]) <= room:

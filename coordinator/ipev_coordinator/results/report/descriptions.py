@@ -6,18 +6,18 @@ from typing import Any
 import pandas as pd
 
 from ipev_coordinator.results.report.tables import Table, banded
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.features import SETS, proposals
 from ipev_coordinator.results.tables.heatmap import blocks_of
 from ipev_coordinator.results.tables.labels import FEATURE_SETS, number, recipe_label
 from ipev_coordinator.results.tables.statuses import STATUSES
-from ipev_coordinator.results.tables.views import View, in_split, in_view
+from ipev_coordinator.results.tables.tables import Tables
+from ipev_coordinator.results.tables.views import View, in_split, in_view, of_problem
 from ipev_protocol.study.definition import IMPORTED, SUPERSETS, TARGET
 
 BANDS = "Counts are the middles of bands, and give the percentages. A count with ≤ may be zero."
 
 
-def sites(results: Results, view: View) -> Table:
+def sites(results: Tables, view: View) -> Table:
     study, rows = results.study, []
     for site in results.sites.itertuples():
         remarks = ["simulated"] * site.simulated
@@ -40,39 +40,33 @@ def _characteristic(row: Any, k: int) -> str:
         return "–"
     if row.status != "ok":
         return STATUSES[row.status].short
-    if row.section == "Mean (SD)":
+    if row.item in ("age", "prior_observation"):
         return "–" if pd.isna(row.mean) else f"{row.mean:,.1f} ({row.sd:,.1f})"
     return banded(row.count, k) + ("" if pd.isna(row.percent) else f" ({row.percent:.1f}%)")
 
 
-def _people(results: Results, view: View) -> dict[tuple[str, str], list[str]]:
-    """Each line of Table 1 by its section and name, with a text for each site."""
-    table = results.table1[results.table1["outcome"] == view.outcome]
-    found = {(row.section, row.characteristic, row.site): row for row in table.itertuples()}
+def _people(results: Tables, view: View) -> dict[str, list[str]]:
+    """Each item of Table 1, with a text for each site."""
+    found = {(row.item, row.site): row for row in of_problem(results.people, view).itertuples()}
     widths = results.network.band_widths
     return {
-        line: [
-            _characteristic(found.get((*line, site)), widths.get(site, 0))
-            for site in results.study.sites
-        ]
-        for line in dict.fromkeys(key[:2] for key in found)
+        item: [_characteristic(found.get((item, s)), widths.get(s, 0)) for s in results.study.sites]
+        for item, _ in found
     }
 
 
-def table1(results: Results, view: View) -> Table:
-    rows, current = [], "Size"
-    for (section, name), texts in _people(results, view).items():
-        if section != current:
-            rows.append([current := section])
-        rows.append([name, *texts])
+def table1(results: Tables, view: View) -> Table:
+    rows, current, texts = [], "Size", _people(results, view)
+    for line in of_problem(results.people, view).drop_duplicates("item").itertuples():
+        if line.section != current:
+            rows.append([current := line.section])
+        rows.append([line.characteristic, *texts[line.item]])
     title = f"The study population for {view.outcome}"
     return Table(title, ["Characteristic", *results.study.sites], rows, BANDS)
 
 
-def internal(results: Results, view: View) -> Table:
+def internal(results: Tables, view: View) -> Table:
     people, blank = _people(results, view), ["–"] * len(results.study.sites)
-    lines = [("Size", "Patients"), ("Size", "With the outcome")]
-    lines += [("Mean (SD)", "Age in years"), ("Sex", "Female")]
     cells = in_view(results.cells, replace(view, group=TARGET, recalibrated=False))
     aurocs = {
         (cell.model, cell.feature_set, cell.validated_at): cell.auroc
@@ -82,7 +76,7 @@ def internal(results: Results, view: View) -> Table:
     rows = [
         [
             site,
-            *(people.get(line, blank)[column] for line in lines),
+            *(people.get(item, blank)[column] for item in ("patients", "events", "age", "female")),
             *(number(aurocs.get((*recipe, site), float("nan"))) for recipe in recipes),
         ]
         for column, site in enumerate(results.study.sites)
@@ -92,8 +86,8 @@ def internal(results: Results, view: View) -> Table:
     return Table("Patients and internal validation at each site", header, rows, BANDS)
 
 
-def attrition(results: Results, view: View) -> Table:
-    table = results.attrition[results.attrition["outcome"] == view.outcome]
+def attrition(results: Tables, view: View) -> Table:
+    table = of_problem(results.attrition, view)
     widths, found = results.network.band_widths, {}
     for row in table.itertuples():
         text = banded(row.patients, widths[row.site])
@@ -108,16 +102,16 @@ def attrition(results: Results, view: View) -> Table:
     return Table(title, ["Step", *results.study.sites], rows, BANDS)
 
 
-def supersets(results: Results, view: View) -> Table:
-    lists = proposals(results.network).get((view.outcome, view.design, view.repeat))
+def supersets(results: Tables, view: View) -> Table:
+    lists = proposals(results.network).get(view.split)
     merged = lists.supersets if lists else None
     rows = [[label, f"{len(getattr(merged, name)):,}"] for name, label in SETS.items() if merged]
     note = f"Features are counted by {results.study.selection.by}."
     return Table("Sizes of the merged sets", ["Set", "Features"], rows, note)
 
 
-def usable(results: Results, view: View) -> Table:
-    lists = proposals(results.network).get((view.outcome, view.design, view.repeat))
+def usable(results: Tables, view: View) -> Table:
+    lists = proposals(results.network).get(view.split)
     counts = in_split(results.models, view).groupby(["developed_at", "feature_set"])
     found = counts["usable_features"].max().dropna().to_dict()
     names = [name for name in results.study.feature_sets if name in ("local", *SUPERSETS)]
@@ -142,7 +136,7 @@ def usable(results: Results, view: View) -> Table:
     return Table("Features that each site proposed, and could use", header, rows, note)
 
 
-def risk_factors(results: Results, view: View) -> Table:
+def risk_factors(results: Tables, view: View) -> Table:
     common = in_split(results.features[results.features["common_risk_factors"].fillna(False)], view)
     rows = [
         [row.name, str(row.feature_id), *(str(len(each.split())) for each in sites)]

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.cells import CURVE_TABLES
 from ipev_coordinator.results.tables.curves import FEWEST_BINS_FOR_A_CURVE
@@ -18,21 +17,21 @@ from ipev_coordinator.results.tables.heatmap import DIVERGING, SEQUENTIAL
 from ipev_coordinator.results.tables.labels import (
     FEATURE_SETS,
     LEARNERS,
-    METRICS,
     ORIGINS,
     ROWS,
     design_label,
     recipe_label,
 )
+from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import (
     View,
     choices,
     in_split,
-    meets_own_models,
-    origins,
     recipes_of,
 )
+from ipev_protocol.planning.model_key import ModelKey
 from ipev_protocol.study.models import LinearModel
 
 MOST_CELLS_WITH_CURVES = 12_000
@@ -44,7 +43,7 @@ def pack(text: str) -> str:
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
-def explorer_data(results: Results, view: View, model_files: list[str]) -> dict[str, str]:
+def explorer_data(results: Tables, view: View, model_files: list[str]) -> dict[str, str]:
     """What the heatmap needs at once, and the larger part that waits until a cell is opened."""
     study = results.study
     recipes = {
@@ -54,13 +53,15 @@ def explorer_data(results: Results, view: View, model_files: list[str]) -> dict[
         ]
         for outcome in study.outcomes
     }
-    allowed = choices(study)
+    allowed = choices(results.network)
     settings = {
+        "key": ModelKey.columns(),
         "view": asdict(view),
-        "choices": allowed | {"difference": [False, True] if meets_own_models(study) else [False]},
+        "choices": allowed
+        | {"difference": [False, True] if results.network.meets_own_models else [False]},
         "sites": list(study.sites),
         "recipes": recipes,
-        "origins": {name: origins(study, name) for name in allowed["feature_set"]},
+        "origins": {name: results.network.origins[name] for name in allowed["feature_set"]},
         "labels": {
             "model": LEARNERS,
             "feature_set": FEATURE_SETS,
@@ -98,7 +99,7 @@ def _by_column(table: pd.DataFrame) -> str:
     return f"{{{','.join(columns)}}}"
 
 
-def _cells(results: Results, view: View) -> pd.DataFrame:
+def _cells(results: Tables, view: View) -> pd.DataFrame:
     """Every cell's numbers. In a vast study, only the cells nearest the view keep their curves."""
     cells = results.cells.copy()
     drawable = cells[cells["risk_table"].notna()]
@@ -113,7 +114,7 @@ def _cells(results: Results, view: View) -> pd.DataFrame:
     return cells
 
 
-def _formulas(results: Results, view: View) -> Mapping[str, Any]:
+def _formulas(results: Tables, view: View) -> Mapping[str, Any]:
     """Each linear model's terms, which point into one shared list of names."""
     names: dict[str, int] = {}
     formulas, room = {}, MOST_TERMS

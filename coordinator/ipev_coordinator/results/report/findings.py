@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy.special import stdtrit
 
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.comparisons import paired_t_test
 from ipev_coordinator.results.tables.labels import (
     ROWS,
@@ -18,9 +17,9 @@ from ipev_coordinator.results.tables.labels import (
     model_label,
     number,
     origin_label,
-    recipe_label,
 )
 from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import (
     BASELINE,
     View,
@@ -29,7 +28,7 @@ from ipev_coordinator.results.tables.views import (
     pooled_in_view,
     ranking,
 )
-from ipev_protocol.planning.plan import PARSIMONIOUS_SET
+from ipev_protocol.planning.model_key import PARSIMONIOUS_SET, ModelKey, Origin
 from ipev_protocol.study.definition import IMPORTED, OTHER_SITES
 
 SOUND_SLOPE = (0.8, 1.25)
@@ -42,7 +41,7 @@ class Finding(NamedTuple):
     answer: str
 
 
-def findings(results: Results, view: View) -> list[Finding]:
+def findings(results: Tables, view: View) -> list[Finding]:
     view = replace(view, recalibrated=False)
     external = _external(results, view)
     pooled = _pooled(results, view)
@@ -51,26 +50,25 @@ def findings(results: Results, view: View) -> list[Finding]:
     return [_best(results, view, pooled), _gain(results, view, external), _worst(external)]
 
 
-def _external(results: Results, view: View) -> dict[str, Any]:
+def _external(results: Tables, view: View) -> dict[str, Any]:
     cells = results.model_cells(view).items()
     return {site: cell for site, cell in cells if not cell.internal and pd.notna(cell.auroc)}
 
 
-def _pooled(results: Results, view: View) -> Any:
+def _pooled(results: Tables, view: View) -> Any:
     return next(of_model(pooled_in_view(results.pooled, view), view).itertuples(), None)
 
 
 def _name(row: Any) -> str:
-    if row.developed_at == IMPORTED:
-        return f"the existing model {row.model}"
-    return f"{origin_label(row.developed_at)} ({recipe_label(row.model, row.feature_set)})"
+    key = ModelKey.of(row)
+    return "the existing model " * (key.origin is Origin.IMPORTED) + model_label(key)
 
 
 def _with_limits(value: float, lower: float, upper: float) -> str:
     return interval(value, lower, upper).replace("(", "(95% CI ")
 
 
-def _nothing(results: Results, view: View) -> str:
+def _nothing(results: Tables, view: View) -> str:
     own = results.model_cells(view).get(view.developed_at)
     text = "The featured model has no external result" + ("." if results.is_complete else " yet.")
     if own is not None and pd.notna(own.auroc):
@@ -78,7 +76,7 @@ def _nothing(results: Results, view: View) -> str:
     return text
 
 
-def _best(results: Results, view: View, pooled: Any) -> Finding:
+def _best(results: Tables, view: View, pooled: Any) -> Finding:
     ranked = list(ranking(results.cells, results.pooled, view).itertuples())
     is_best = bool(ranked and pooled and ranked[0].Index == pooled.Index)
     question = "Which model travels best?" if is_best else "How does this model travel?"
@@ -101,7 +99,7 @@ def _best(results: Results, view: View, pooled: Any) -> Finding:
     return Finding(question, f"{origin_label(view.developed_at)}: AUROC {pooled.pooled:.3f}", text)
 
 
-def _against(results: Results, view: View, own: Any, rival: Any, place: str) -> str:
+def _against(results: Tables, view: View, own: Any, rival: Any, place: str) -> str:
     other = {name: getattr(rival, name) for name in ("model", "feature_set", "developed_at")}
     gaps = _gaps(_external(results, view), _external(results, replace(view, **other)))
     if not gaps:
@@ -133,7 +131,7 @@ def _difference(gaps: dict[str, float]) -> str:
     return f"{middle} (95% CI {low} to {high})"
 
 
-def _gain(results: Results, view: View, external: dict[str, Any]) -> Finding:
+def _gain(results: Tables, view: View, external: dict[str, Any]) -> Finding:
     question = "How much better is it than age and sex?"
     baseline = _external(results, replace(view, model=BASELINE[0], feature_set=BASELINE[1]))
     if view.recipe == BASELINE:
@@ -173,7 +171,7 @@ def _worst(external: dict[str, Any]) -> Finding:
     return Finding("Where does it do badly?", worst.validated_at, text)
 
 
-def further_findings(results: Results, view: View) -> list[str]:
+def further_findings(results: Tables, view: View) -> list[str]:
     """What the study's other kinds of model, and its designs, showed."""
     view, lines = replace(view, recalibrated=False), []
     pooled = pooled_in_view(results.pooled, view)
@@ -216,7 +214,7 @@ def further_findings(results: Results, view: View) -> list[str]:
     return lines
 
 
-def notices(results: Results) -> list[str]:
+def notices(results: Tables) -> list[str]:
     """What a reader must know before any number."""
     study, lines = results.study, []
     if simulated := results.simulated_sites:

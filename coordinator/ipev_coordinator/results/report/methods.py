@@ -1,18 +1,18 @@
 """A methods section, written from the signed study."""
 
 from collections.abc import Iterator
-from importlib.metadata import version
 
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.labels import LEARNERS, counted, design_label, listed
 from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_protocol.study.definition import TARGET, Study
 from ipev_protocol.study.designs import Design
+from ipev_protocol.versions import __version__
 
 _ANCHORS = {"cohort_start": "the index date", "cohort_end": "the end of the cohort entry"}
 
 
-def methods(results: Results) -> dict[str, str]:
+def methods(results: Tables) -> dict[str, str]:
     """A paragraph under each heading that applies to the study."""
     study = results.study
     paragraphs = {
@@ -40,7 +40,7 @@ def definitions(study: Study) -> dict[str, list[str]]:
     return {name: cohort.describe() for name, cohort in cohorts.items()}
 
 
-def _sources(results: Results) -> Iterator[str]:
+def _sources(results: Tables) -> Iterator[str]:
     study = results.study
     yield (
         f"This retrospective cohort study ran at {counted(len(study.sites), 'site')} with data in "
@@ -53,7 +53,7 @@ def _sources(results: Results) -> Iterator[str]:
         yield f"The data of {listed(simulated)} are simulated."
     yield (
         f"Each site was given the same signed protocol (version {study.version}) and returned only "
-        f"models and aggregates. This report was made with ipev {version('ipev')}."
+        f"models and aggregates. This report was made with ipev {__version__}."
     )
 
 
@@ -153,7 +153,7 @@ def _design(design: Design) -> str:
     return f"{tuning}, which also gave the internal estimate"
 
 
-def _development(results: Results) -> Iterator[str]:
+def _development(results: Tables) -> Iterator[str]:
     study = results.study
     if study.models or study.parsimonious:
         released = {key.developed_at for key in results.network.developments}
@@ -249,7 +249,7 @@ def _statistics(study: Study) -> Iterator[str]:
     )
 
 
-def _disclosure(results: Results) -> Iterator[str]:
+def _disclosure(results: Tables) -> Iterator[str]:
     widths = sorted({results.study.k, *results.network.band_widths.values()})
     k = " or ".join(map(str, widths))
     yield (

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.comparisons import (
     OPTIMISM_METRICS,
     OUTCOME_COUNTS,
@@ -16,7 +15,6 @@ from ipev_coordinator.results.tables.heatmap import MEANS, heatmap
 from ipev_coordinator.results.tables.labels import (
     FEATURE_SETS,
     LEARNERS,
-    METRICS,
     ROWS,
     design_label,
     interval,
@@ -26,7 +24,9 @@ from ipev_coordinator.results.tables.labels import (
     recipe_label,
     three_figures,
 )
+from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import (
     BASELINE,
     View,
@@ -84,8 +84,8 @@ def _fold_note(cells: Iterable[Any]) -> str:
     return " ‡ Mean ± 1.96 SD over folds, which is no confidence interval." * spread
 
 
-def matrices(results: Results, view: View) -> Table:
-    grid = heatmap(results.study, results.cells, view)
+def matrices(results: Tables, view: View) -> Table:
+    grid = heatmap(results.network, results.cells, view)
     rows = []
     for block in grid.blocks:
         rows.append([block.title])
@@ -100,7 +100,7 @@ def matrices(results: Results, view: View) -> Table:
     return Table(grid.title, ["Developed at", *grid.sites, *MEANS], rows, grid.caption)
 
 
-def featured(results: Results, view: View) -> Table:
+def featured(results: Tables, view: View) -> Table:
     cells = results.model_cells(replace(view, recalibrated=False))
     rows = [
         [
@@ -124,7 +124,7 @@ def featured(results: Results, view: View) -> Table:
     return Table(title, [*header, "E-statistic"], rows, note, labels=2)
 
 
-def context(results: Results, view: View) -> Table:
+def context(results: Tables, view: View) -> Table:
     rows = []
     for site, cell in results.model_cells(replace(view, recalibrated=False)).items():
         weight = number(cell.unrecorded_weight, 2) + " (large)" * cell.unrecorded_flag
@@ -148,7 +148,7 @@ def context(results: Results, view: View) -> Table:
     return Table("A harder case mix, or a worse model?", header, rows * results.study.context, note)
 
 
-def recalibration(results: Results, view: View) -> Table:
+def recalibration(results: Tables, view: View) -> Table:
     before, after = (results.model_cells(replace(view, recalibrated=r)) for r in (False, True))
     rows = []
     for site, new in after.items():
@@ -164,7 +164,7 @@ def recalibration(results: Results, view: View) -> Table:
     return Table(f"Recalibration of {model_label(view.key())}", header, rows, note)
 
 
-def pooled(results: Results, view: View) -> Table:
+def pooled(results: Tables, view: View) -> Table:
     def by_model(table: pd.DataFrame) -> dict[tuple[str, str, str], Any]:
         return {(row.model, row.feature_set, row.developed_at): row for row in table.itertuples()}
 
@@ -198,8 +198,8 @@ def pooled(results: Results, view: View) -> Table:
     return Table("Pooled external results", [*header, "I², %", "Slope (95% CI)"], rows, note, 2)
 
 
-def outcomes(results: Results, view: View) -> Table:
-    people = results.table1[results.table1["characteristic"] == "With the outcome"]
+def outcomes(results: Tables, view: View) -> Table:
+    people = results.people[results.people["item"] == "events"]
     events = {(row.outcome, row.site): row.count for row in people.itertuples()}
     widths, sites, rows = results.network.band_widths, list(results.study.sites), []
     for outcome in results.study.outcomes if len(results.study.outcomes) > 1 else ():
@@ -219,7 +219,7 @@ def outcomes(results: Results, view: View) -> Table:
     return Table("Every outcome", header + [f"Events: {site}" for site in sites], rows, labels=2)
 
 
-def _recipes(results: Results, view: View) -> list[tuple[str, str]]:
+def _recipes(results: Tables, view: View) -> list[tuple[str, str]]:
     return [each for each in recipes_of(results.study, view.outcome) if each[1] != IMPORTED]
 
 
@@ -227,7 +227,7 @@ def _of_site(table: pd.DataFrame, view: View) -> pd.DataFrame:
     return in_split(table[table["developed_at"] == view.developed_at], view)
 
 
-def table2(results: Results, view: View) -> Table:
+def table2(results: Tables, view: View) -> Table:
     table = _of_site(results.table2, view)
     found = {(row.model, row.feature_set, row.group): row for row in table.itertuples()}
     groups = [TARGET, *results.study.subgroups]
@@ -259,7 +259,7 @@ def table2(results: Results, view: View) -> Table:
     return Table(title, ["Model", "Validation", *header], rows, note, labels=2)
 
 
-def paired_tests(results: Results, view: View) -> Table:
+def paired_tests(results: Tables, view: View) -> Table:
     """Only the tests that differ from the featured model in one factor; the CSV file has all."""
     tests, rows = _of_site(results.paired_tests, view), []
     for factor, heading, words in (
@@ -280,7 +280,7 @@ def paired_tests(results: Results, view: View) -> Table:
     return Table("Paired t-tests of external AUROC", header, rows, note, labels=2)
 
 
-def by_group(results: Results, view: View) -> Table:
+def by_group(results: Tables, view: View) -> Table:
     study = results.study
     cells = in_view(results.cells, replace(view, recalibrated=False), every_group=True)
     cells = cells[(cells["developed_at"] == view.developed_at)]
@@ -296,7 +296,7 @@ def by_group(results: Results, view: View) -> Table:
     return Table("AUROC (95% CI) in each group, at each site", ["Group", *header], rows, note)
 
 
-def designs(results: Results, view: View) -> Table:
+def designs(results: Tables, view: View) -> Table:
     rows = []
     for design in results.study.compare_designs.designs if results.study.compare_designs else ():
         tuned = f"{design.folds}-fold cross-validation" if design.folds else "the training rows"
@@ -310,7 +310,7 @@ def designs(results: Results, view: View) -> Table:
     return Table("The designs", ["Design", "Tuned on", "Fitted to", "Judged on"], rows, labels=4)
 
 
-def optimism(results: Results, view: View) -> Table:
+def optimism(results: Tables, view: View) -> Table:
     rows = []
     if results.study.compare_designs:
         summary = optimism_summary(of_model(results.optimism, view))
@@ -331,7 +331,7 @@ def optimism(results: Results, view: View) -> Table:
     return Table("Internal minus external performance: mean (SD)", header, rows)
 
 
-def missing(results: Results, view: View) -> Table:
+def missing(results: Tables, view: View) -> Table:
     cells = results.cells[results.cells["status"] != "ok"]
     where = cells["cause"].where(cells["status"] != "pending").fillna(cells["validated_at"])
     counts = cells.groupby(["status", where.rename("site")]).size()

@@ -10,10 +10,11 @@ from scipy.special import stdtr
 
 from ipev_coordinator.results.tables.cells import MODEL
 from ipev_coordinator.results.tables.views import is_internal_estimate
+from ipev_protocol.planning.model_key import Problem
 from ipev_protocol.study.definition import IMPORTED, OTHER_SITES, TARGET
 
 # Rows that share these are compared with each other.
-FAMILY = ["outcome", "design", "repeat", "developed_at", "group"]
+FAMILY = [*Problem.columns(), "design", "repeat", "developed_at", "group"]
 FACTORS = ["model", "feature_set", "group"]
 OPTIMISM_METRICS = ["auroc", "auprc", "e_avg"]
 OUTCOME_COUNTS = ["under 1,000", "1,000 to 4,999", "5,000 or more"]
@@ -94,19 +95,17 @@ def paired_tests(cells: pd.DataFrame, rows: str) -> pd.DataFrame:
     return pd.DataFrame(records, columns=columns)
 
 
-def optimism(cells: pd.DataFrame, table1: pd.DataFrame, rows: str) -> pd.DataFrame:
+def optimism(cells: pd.DataFrame, people: pd.DataFrame, rows: str) -> pd.DataFrame:
     """Internal minus external performance of each model at each validating site."""
     cells = _raw(cells)
     cells = cells[(cells["group"] == TARGET) & (cells["developed_at"] != OTHER_SITES)]
     internal = cells.loc[is_internal_estimate(cells), [*MODEL, *OPTIMISM_METRICS]]
     visits = ~cells["internal"] & (cells["rows"] == rows)
     external = cells.loc[visits, [*MODEL, "validated_at", *OPTIMISM_METRICS]]
-    events = table1.loc[
-        table1["characteristic"] == "With the outcome", ["outcome", "site", "count"]
-    ]
+    events = people.loc[people["item"] == "events", [*Problem.columns(), "site", "count"]]
     events = events.rename(columns={"site": "developed_at", "count": "development_events"})
     table = external.merge(internal, on=MODEL, suffixes=("_external", "_internal"))
-    table = table.merge(events, on=["outcome", "developed_at"], how="left")
+    table = table.merge(events, on=[*Problem.columns(), "developed_at"], how="left")
     counts = table["development_events"].astype("float64")
     edges = [0, 1000, 5000, math.inf]
     table["outcome_count"] = pd.cut(counts, edges, right=False, labels=OUTCOME_COUNTS)

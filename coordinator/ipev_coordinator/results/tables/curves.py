@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ipev_coordinator.results.tables.measurements import AGE_SEX_COLUMNS, RISK_COLUMNS
+from ipev_coordinator.results.tables.metrics import AGE_SEX_COLUMNS, RISK_COLUMNS
 
 # With fewer bins a line would suggest a shape that the data do not show, so only points are drawn.
 FEWEST_BINS_FOR_A_CURVE = 5

@@ -1,15 +1,17 @@
 """The models that a study yields as files: developed, averaged and recalibrated."""
 
 from collections import defaultdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.network import Network, release_of
-from ipev_protocol.planning.plan import ModelKey, Step
+from ipev_protocol.planning.model_key import ModelKey, Origin
+from ipev_protocol.planning.plan import Step
+from ipev_protocol.releases.kinds import Development
 from ipev_protocol.releases.model_file import ModelFile
-from ipev_protocol.releases.release import Development
 from ipev_protocol.releases.supersets import average_models
-from ipev_protocol.study.definition import ALL_SITES, OTHER_SITES, TARGET
+from ipev_protocol.study.definition import ALL_SITES
 from ipev_protocol.study.models import Model, Recalibration
 
 
@@ -21,9 +23,7 @@ class Export(NamedTuple):
 
 
 def file_name(key: ModelKey, recalibrated_at: str | None = None) -> str:
-    """Names hold no dots, so no two models share a file."""
-    parts = [*map(str, key), *(["recalibrated", recalibrated_at] if recalibrated_at else [])]
-    return ".".join([*parts, "json"])
+    return f"{key}.recalibrated.{recalibrated_at}.json" if recalibrated_at else f"{key}.json"
 
 
 def exports(network: Network) -> dict[str, Export]:
@@ -31,13 +31,17 @@ def exports(network: Network) -> dict[str, Export]:
     models: dict[ModelKey, Model] = {**features.models(network), **_network_averages(network)}
     every = [Export(key, model) for key, model in models.items()]
     for step in network.steps("validate"):
-        if step.model and step.model.developed_at != OTHER_SITES and (line := _line(network, step)):
+        if (
+            step.model
+            and step.model.origin is not Origin.AVERAGE
+            and (line := _line(network, step))
+        ):
             every.append(Export(step.model, models[step.model], line, step.site))
     return {file_name(each.key, each.recalibrated_at): each for each in every}
 
 
 def model_text(network: Network, export: Export) -> str:
-    place = export.key._asdict()
+    place = asdict(export.key)
     file = ModelFile(
         study=network.study.name,
         learner=place.pop("model"),
@@ -58,11 +62,11 @@ def _network_averages(network: Network) -> dict[ModelKey, Model]:
         return {}
     for step in network.steps("develop"):
         if step.model and step.site in study.contributors:
-            steps[step.model._replace(developed_at=ALL_SITES)].append(step)
+            steps[replace(step.model, developed_at=ALL_SITES)].append(step)
     averages: dict[ModelKey, Model] = {}
     for key, asked in steps.items():
         members = [body for step in asked if (body := network.body(step, Development))]
-        if len(members) > 1 and all(step.state == "done" or step.code for step in asked):
+        if len(members) > 1 and not any(step.is_open for step in asked):
             averages[key] = average_models(members, study.leave_one_out)
     return averages
 
@@ -70,7 +74,7 @@ def _network_averages(network: Network) -> dict[ModelKey, Model]:
 def _line(network: Network, step: Step) -> Recalibration | None:
     """The site's calibration line, on the widest rows on which it validated the model."""
     measured = network.measurements.get(release_of(step), {})
-    raw, after = (measured.get((TARGET, step.rows[0], each), {}) for each in (False, True))
+    raw, after = (measured.get((*step.evaluations[0], each), {}) for each in (False, True))
     line = raw.get("calibration_intercept"), raw.get("calibration_slope")
     if after.get("status") != "ok" or not all(
         each is not None and abs(each) < 1e9 for each in line

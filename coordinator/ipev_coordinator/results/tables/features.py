@@ -8,14 +8,15 @@ import pandas as pd
 
 from ipev_coordinator.results.tables.cells import MODEL
 from ipev_coordinator.results.tables.network import Network, release_of
-from ipev_protocol.planning.plan import AGE_SEX_SET, ModelKey
-from ipev_protocol.releases.release import Proposal
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin, Problem
+from ipev_protocol.releases.kinds import Proposal
 from ipev_protocol.releases.supersets import Supersets, merge_proposals
-from ipev_protocol.study.analyses import concept_of, covariate_name
-from ipev_protocol.study.definition import IMPORTED, Study
+from ipev_protocol.study.analyses import concept_of
+from ipev_protocol.study.covariate_names import covariate_name
+from ipev_protocol.study.definition import Study
 from ipev_protocol.study.models import LinearModel, Model, SiteModel
 
-SPLIT = ["outcome", "design", "repeat"]
+SPLIT = [*Problem.columns(), "design", "repeat"]
 SETS = {
     "union": "Union superset",
     "intersect": "Intersect superset",
@@ -34,15 +35,15 @@ class Proposals(NamedTuple):
     supersets: Supersets | None
 
 
-def proposals(network: Network) -> dict[tuple[str, str, int], Proposals]:
+def proposals(network: Network) -> dict[tuple[Problem, str, int], Proposals]:
     steps = defaultdict(list)
     for step in network.steps("propose"):
         assert step.design
-        steps[step.outcome, step.design.name, step.repeat].append(step)
+        steps[step.problem, step.design.name, step.repeat].append(step)
     found = {}
     for split, asked in steps.items():
         lists = {step.site: body for step in asked if (body := network.body(step, Proposal))}
-        answered = not any(step.state in ("ready", "waiting") for step in asked)
+        answered = not any(step.is_open for step in asked)
         found[split] = Proposals(lists, merge_proposals(lists.values()) if answered else None)
     return found
 
@@ -60,7 +61,7 @@ def feature_table(network: Network) -> pd.DataFrame:
                 # An age, a score or a hashed id names no concept, and so stands for itself.
                 concept = concept_of(covariate) if by_concept else None
                 used = ("concept", concept) if concept else ("covariate", covariate)
-                users[key.outcome, *within][used].add(key.developed_at)
+                users[Problem.of(key), *within][used].add(key.developed_at)
 
     def name(kind: str, feature: int) -> str:
         if kind == "concept":
@@ -78,7 +79,17 @@ def feature_table(network: Network) -> pd.DataFrame:
             chosen = [by.get(feature, []) * on_lists for by in (chi_square, pnf)]
             sites = (" ".join(sorted(each)) for each in (*chosen, users[split][kind, feature]))
             held = (feature in each if on_lists and each is not None else None for each in sets)
-            records.append((*split, feature, kind, name(kind, feature), *sites, *held))
+            records.append(
+                (
+                    *vars(split[0]).values(),
+                    *split[1:],
+                    feature,
+                    kind,
+                    name(kind, feature),
+                    *sites,
+                    *held,
+                )
+            )
     columns = [*SPLIT, "feature_id", "kind", "name", "chi_square_sites", "pnf_sites", "model_sites"]
     table = pd.DataFrame(records, columns=[*columns, *SETS])
     return table.astype(dict.fromkeys(SETS, "boolean") | {"repeat": "Int64"})
@@ -107,11 +118,12 @@ def models(network: Network) -> dict[ModelKey, SiteModel]:
 
 def _comparators(study: Study) -> Iterator[tuple[ModelKey, SiteModel]]:
     for name, each in study.comparators.items():
-        yield ModelKey(each.outcome, name, IMPORTED, IMPORTED, 1, IMPORTED), each.model
+        yield ModelKey.imported(Problem(each.outcome), name), each.model
 
 
 def predictor_names(network: Network, key: ModelKey, model: Model) -> dict[int, str]:
-    given = network.study.comparators[key.model].covariate_names if key.design == IMPORTED else {}
+    is_imported = key.origin is Origin.IMPORTED
+    given = network.study.comparators[key.model].covariate_names if is_imported else {}
     names, settings = network.concept_names, model.features
     used = sorted(model.covariate_ids)
     return {each: given.get(each) or covariate_name(each, names, settings) for each in used}
@@ -124,7 +136,7 @@ def model_table(network: Network) -> pd.DataFrame:
         tuning = development.tuning if development else {}
         records.append(
             (
-                *key,
+                *vars(key).values(),
                 model.kind,
                 len(model.covariate_ids),
                 development.usable_features if development else None,

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ipev_coordinator.results.tables.labels import METRICS, origin_label, recipe_label
+from ipev_coordinator.results.tables.labels import origin_label, recipe_label
+from ipev_coordinator.results.tables.metrics import METRICS
+from ipev_coordinator.results.tables.network import Network
 from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
-from ipev_coordinator.results.tables.views import View, in_view, origins, recipes_of
-from ipev_protocol.planning.plan import AGE_SEX_SET, PARSIMONIOUS_SET
+from ipev_coordinator.results.tables.views import View, in_view, recipes_of
+from ipev_protocol.planning.model_key import AGE_SEX_SET, PARSIMONIOUS_SET
 from ipev_protocol.study.definition import IMPORTED, Study
 
 # Viridis, and ColorBrewer's orange to purple: both read well with any colour vision.
@@ -123,8 +125,8 @@ def blocks_of(study: Study, view: View) -> list[tuple[str, str]]:
     return [each for each in recipes if each in shown or each[1] in beside]
 
 
-def heatmap(study: Study, cells: pd.DataFrame, view: View, difference: bool = False) -> Heatmap:
-    metric = METRICS[view.metric]
+def heatmap(network: Network, cells: pd.DataFrame, view: View, difference: bool = False) -> Heatmap:
+    study, metric = network.study, METRICS[view.metric]
     recipes, shown = blocks_of(study, view), in_view(cells, view)
     found = {
         (row.model, row.feature_set, row.developed_at, row.validated_at): row
@@ -153,7 +155,7 @@ def heatmap(study: Study, cells: pd.DataFrame, view: View, difference: bool = Fa
             recipe_label(*recipe),
             [
                 Row(origin_label(origin), [cell(recipe, origin, site) for site in sites])
-                for origin in origins(study, recipe[1])
+                for origin in network.origins[recipe[1]]
             ],
         )
         for recipe in recipes

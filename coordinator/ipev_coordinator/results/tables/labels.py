@@ -1,42 +1,12 @@
-"""The words and scales by which readers know metrics, models and rows."""
-
-from typing import Literal, NamedTuple
+"""The words by which readers know models, rows and numbers."""
 
 import pandas as pd
 
-from ipev_protocol.planning.plan import AGE_SEX_SET, ModelKey
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin
+from ipev_protocol.study import learners
 from ipev_protocol.study.definition import ALL_SITES, IMPORTED, OTHER_SITES
 
-
-class Metric(NamedTuple):
-    """`best` is the end of the scale that is better, or the value that is ideal."""
-
-    label: str
-    best: Literal["high", "low"] | float
-    decimals: int = 3
-
-
-METRICS = {
-    "auroc": Metric("AUROC", "high"),
-    "auprc": Metric("AUPRC", "high"),
-    "brier": Metric("Brier score", "low", 4),
-    "e_avg": Metric("E-statistic (mean)", "low", 4),
-    "e_90": Metric("E-statistic (90th percentile)", "low", 4),
-    "calibration_slope": Metric("Calibration slope", 1.0, 2),
-    "calibration_intercept": Metric("Calibration intercept", 0.0, 2),
-    "calibration_in_the_large": Metric("Calibration in the large", 0.0, 2),
-    "observed_expected": Metric("Observed ÷ expected", 1.0, 2),
-    "model_based_c": Metric("Model-based c-statistic", "high"),
-    "log_odds_sd": Metric("SD of the log odds", "high", 2),
-    "unrecorded_weight": Metric("Weight on unrecorded features", "low", 2),
-}
-LEARNERS = {
-    "lasso": "LASSO",
-    "random_forest": "Random forest",
-    "adaboost": "AdaBoost",
-    "xgboost": "XGBoost",
-    "naive_bayes": "Naive Bayes",
-}
+LEARNERS = {name: method.label for name, method in learners.LEARNERS.items()}
 FEATURE_SETS = {
     "all": "all features",
     "local": "local features",
@@ -71,9 +41,9 @@ def origin_label(developed_at: str) -> str:
 
 
 def model_label(key: ModelKey) -> str:
-    if key.developed_at == IMPORTED:
+    if key.origin is Origin.IMPORTED:
         return key.model
-    return f"{origin_label(key.developed_at)} ({recipe_label(key.model, key.feature_set)})"
+    return f"{origin_label(key.developed_at)} ({recipe_label(*key.recipe)})"
 
 
 def design_label(name: str) -> str:

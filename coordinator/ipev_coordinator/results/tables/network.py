@@ -7,19 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from ipev_coordinator.results.tables.measurements import Measurements, measure
+from ipev_coordinator.results.tables.metrics import Measurements, measure
 from ipev_protocol.errors import IpevError, Untrusted
-from ipev_protocol.planning.plan import ModelKey, Step, plan_network
-from ipev_protocol.planning.progress import Progress, Receipt, open_release, open_retry, open_study
+from ipev_protocol.planning.model_key import ModelKey
+from ipev_protocol.planning.plan import Step, plan_network
+from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.releases.evaluations import FeatureUse
-from ipev_protocol.releases.release import (
-    Body,
-    Development,
-    Proposal,
-    Release,
-    StepKind,
-    Validation,
-)
+from ipev_protocol.releases.kinds import Body, Development, Proposal, StepKind, Validation
+from ipev_protocol.releases.opening import open_release, open_retry, open_study
+from ipev_protocol.releases.release import Release
 from ipev_protocol.study.definition import Study
 from ipev_protocol.trust.signing import Envelope, fingerprint
 
@@ -58,6 +54,21 @@ class Network:
 
     def steps(self, *kinds: StepKind) -> list[Step]:
         return [step for kind in kinds or list(self._steps) for step in self._steps.get(kind, ())]
+
+    @cached_property
+    def origins(self) -> dict[str, list[str]]:
+        """For each feature set, where its planned models come from: sites first, in their order."""
+        keys = (step.model for step in self.steps("develop", "validate") if step.model)
+        found = defaultdict(list)
+        for feature_set, origin in dict.fromkeys((k.feature_set, k.developed_at) for k in keys):
+            found[feature_set].append(origin)
+        return found
+
+    @cached_property
+    def meets_own_models(self) -> bool:
+        """Whether any model visits a site that has a model of its own to compare it with."""
+        hosts = {step.site for step in self.steps("develop")}
+        return any(step.site in hosts for step in self.steps("validate"))
 
     def body(self, step: Step, expect: type[BodyT]) -> BodyT | None:
         body = self.bodies.get(release_of(step))

@@ -6,7 +6,8 @@ import pandas as pd
 
 from ipev_coordinator.results.tables.network import Network
 from ipev_coordinator.results.tables.statuses import step_status
-from ipev_protocol.releases.release import AGE_GROUPS, Characteristics, Proposal, Summary
+from ipev_protocol.planning.model_key import Problem
+from ipev_protocol.releases.kinds import AGE_GROUPS, Characteristics, Proposal, Summary
 
 ATTRITION_STEPS = {
     "start": "Target cohort",
@@ -41,44 +42,46 @@ def site_table(network: Network) -> pd.DataFrame:
     return pd.DataFrame(records).astype({"k": "Int64", "proposed": "boolean"})
 
 
-def table1(network: Network) -> pd.DataFrame:
-    """A count of nothing is hidden: it lies from 0 to the site's k."""
+def people(network: Network) -> pd.DataFrame:
+    """Table 1, with the `item` by which code knows each line. A hidden count is left empty."""
     records = []
     for step in network.steps("describe"):
-        place = {"outcome": step.outcome, "site": step.site, "status": step_status(step)[0]}
+        place = vars(step.problem) | {"site": step.site, "status": step_status(step)[0]}
         summary = network.body(step, Summary)
-        lines = (
-            _characteristics(summary.characteristics) if summary else [_line("Size", "Patients")]
-        )
+        lines = _characteristics(summary.characteristics) if summary else [_PATIENTS]
         records += [place | line for line in lines]
-    columns = ["outcome", "site", "status", "section", "characteristic", "count", "percent"]
+    words = [*Problem.columns(), "site", "status", "item", "section", "characteristic"]
     types = {"count": "Int64"} | dict.fromkeys(["percent", "mean", "sd"], "float64")
-    return pd.DataFrame(records, columns=[*columns, "mean", "sd"]).astype(types)
+    return pd.DataFrame(records, columns=[*words, *types]).astype(types)
 
 
-def _line(section: str, characteristic: str, **values: float | None) -> dict[str, object]:
-    return {"section": section, "characteristic": characteristic, **values}
+def _line(item: str, section: str, name: str) -> dict[str, object]:
+    return {"item": item, "section": section, "characteristic": name}
+
+
+_PATIENTS = _line("patients", "Size", "Patients")
 
 
 def _characteristics(people: Characteristics) -> Iterator[dict[str, object]]:
-    def share(section: str, name: str, count: int | None) -> dict[str, object]:
+    def share(count: int | None) -> dict[str, object]:
         percent = min(100 * count / people.patients, 100) if count and people.patients else None
-        return _line(section, name, count=count, percent=percent and round(percent, 2))
+        return {"count": count, "percent": percent and round(percent, 2)}
 
-    yield _line("Size", "Patients", count=people.patients)
-    yield share("Size", "With the outcome", people.events)
-    for name, spread in (
-        ("Age in years", people.age),
-        ("Days of prior observation", people.days_of_prior_observation),
+    yield _PATIENTS | {"count": people.patients}
+    yield _line("events", "Size", "With the outcome") | share(people.events)
+    for item, name, spread in (
+        ("age", "Age in years", people.age),
+        ("prior_observation", "Days of prior observation", people.days_of_prior_observation),
     ):
-        yield _line("Mean (SD)", name, **(vars(spread) if spread else {}))
-    yield share("Sex", "Female", people.female)
-    yield share("Sex", "Male", people.male)
+        yield _line(item, "Mean (SD)", name) | dict(spread or ())
+    yield _line("female", "Sex", "Female") | share(people.female)
+    yield _line("male", "Sex", "Male") | share(people.male)
     for age, count in zip(AGE_GROUPS, people.age_groups, strict=True):
         name = f"{age} and over" if age == AGE_GROUPS[-1] else f"{age} to {age + 4}"
-        yield share("Age group", name, count)
+        yield _line(f"age {age}", "Age group", name) | share(count)
     for section, counts in (("Subgroups", people.subgroups), ("Conditions", people.conditions)):
-        yield from (share(section, name, count) for name, count in counts.items())
+        for name, count in counts.items():
+            yield _line(f"{section} {name}", section, name) | share(count)
 
 
 def attrition(network: Network) -> pd.DataFrame:
@@ -87,14 +90,12 @@ def attrition(network: Network) -> pd.DataFrame:
     names = ["Entry event", *(f"Inclusion rule {number}: {name}" for number, name in rules)]
     records: list[tuple[object, ...]] = []
     for step, summary in network.finished("describe", Summary):
-        for name, people in zip(names, summary.inclusion, strict=False):
-            records.append((step.outcome, step.site, "Cohort", name, people, None))
+        place = (*vars(step.problem).values(), step.site)
+        for name, left in zip(names, summary.inclusion, strict=False):
+            records.append((*place, "Cohort", name, left, None))
         for each in summary.attrition:
             name = ATTRITION_STEPS[each.step]
-            records.append(
-                (step.outcome, step.site, "Population", name, each.patients, each.events)
-            )
-    table = pd.DataFrame(
-        records, columns=["outcome", "site", "stage", "step", "patients", "events"]
-    )
+            records.append((*place, "Population", name, each.patients, each.events))
+    columns = [*Problem.columns(), "site", "stage", "step", "patients", "events"]
+    table = pd.DataFrame(records, columns=columns)
     return table.astype({"patients": "Int64", "events": "Int64"})

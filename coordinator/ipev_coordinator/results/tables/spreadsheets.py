@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from ipev_coordinator.results.results import Results
 from ipev_coordinator.results.tables.comparisons import optimism_summary
+from ipev_coordinator.results.tables.tables import Tables
 
-TABLES: dict[str, Callable[[Results], pd.DataFrame]] = {
+TABLES: dict[str, Callable[[Tables], pd.DataFrame]] = {
     "metrics.csv": lambda results: results.metrics,
     "features.csv": lambda results: results.features,
     "tables/sites.csv": lambda results: results.sites,

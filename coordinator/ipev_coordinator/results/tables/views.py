@@ -6,43 +6,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ipev_coordinator.results.tables.labels import METRICS, ROWS, design_label
+from ipev_coordinator.results.tables.labels import ROWS, design_label
+from ipev_coordinator.results.tables.metrics import METRICS
+from ipev_coordinator.results.tables.network import Network
 from ipev_protocol.errors import IpevError
-from ipev_protocol.planning.plan import AGE_SEX_SET, ModelKey, recipes
-from ipev_protocol.study.definition import IMPORTED, OTHER_SITES, TARGET, Study
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin, Problem
+from ipev_protocol.planning.plan import recipes
+from ipev_protocol.study.definition import IMPORTED, TARGET, Study
 
 NOBODY = "nobody"  # Where no site develops and nothing is imported, a view still needs an origin.
 BASELINE = ("lasso", AGE_SEX_SET)
 
 
 @dataclass(frozen=True)
-class View:
+class View(ModelKey):
     """`rows` applies to the external cells; the diagonal is always the internal estimate.
 
     `developed_at` picks the one model that curves, coefficients and the like are drawn for.
     """
 
-    outcome: str
-    model: str
-    feature_set: str
-    design: str
-    repeat: int
-    developed_at: str
     group: str
     rows: str
     recalibrated: bool
     metric: str
 
     @property
-    def recipe(self) -> tuple[str, str]:
-        return self.model, self.feature_set
+    def split(self) -> tuple[Problem, str, int]:
+        return Problem.of(self), self.design, self.repeat
 
     def key(self, developed_at: str = "", recipe: tuple[str, str] | None = None) -> ModelKey:
         model, feature_set = recipe or self.recipe
-        developed_at = developed_at or self.developed_at
         if feature_set == IMPORTED:
-            return ModelKey(self.outcome, model, IMPORTED, IMPORTED, 1, IMPORTED)
-        return ModelKey(self.outcome, model, feature_set, self.design, self.repeat, developed_at)
+            return ModelKey.imported(Problem.of(self), model)
+        origin = developed_at or self.developed_at
+        return replace(ModelKey.of(self), model=model, feature_set=feature_set, developed_at=origin)
 
     def describe(self, study: Study) -> str:
         parts = [f"Outcome: {self.outcome}"]
@@ -63,26 +60,11 @@ def recipes_of(study: Study, outcome: str) -> list[tuple[str, str]]:
     return [*own[1:], *((name, IMPORTED) for name in existing), *own[:1]]
 
 
-def origins(study: Study, feature_set: str) -> list[str]:
-    """The rows of one block of a heatmap."""
-    if feature_set == IMPORTED:
-        return [IMPORTED]
-    developers = study.sites_that("develop")
-    averaged = study.leave_one_out and len(set(developers) & set(study.contributors)) > 1
-    return [*developers, OTHER_SITES] if averaged else developers
-
-
-def meets_own_models(study: Study) -> bool:
-    """Whether any model visits a site that has a model of its own to compare it with."""
-    developers = study.sites_that("develop") if recipes(study) else []
-    hosts = set(developers) & set(study.sites_that("validate"))
-    return bool(hosts) and (len(developers) > 1 or bool(study.comparators))
-
-
-def choices(study: Study) -> dict[str, list[Any]]:
+def choices(network: Network) -> dict[str, list[Any]]:
     """The values that each field of a view can take, the usual one first."""
+    study = network.study
     every = [recipe for outcome in study.outcomes for recipe in recipes_of(study, outcome)]
-    developers = [origin for _, name in every for origin in origins(study, name)]
+    developers = [origin for _, name in every for origin in network.origins[name]]
     # The best design for a first look has a test set and folds; `none` comes last.
     designs = sorted(
         {design.name: design for design, _ in study.splits}.values(),
@@ -102,9 +84,9 @@ def choices(study: Study) -> dict[str, list[Any]]:
     }
 
 
-def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked: Any) -> View:
+def choose_view(network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, **asked: Any) -> View:
     """Fill in what was not asked for: the outcome with most results, and its best model."""
-    allowed = choices(study)
+    study, allowed = network.study, choices(network)
     asked = {name: value for name, value in asked.items() if value is not None}
     for name, value in asked.items():
         if name not in allowed:
@@ -117,7 +99,7 @@ def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked
         models = [
             {"model": model, "feature_set": feature_set, "developed_at": origin}
             for model, feature_set in recipes_of(study, outcome)
-            for origin in origins(study, feature_set) or [NOBODY]
+            for origin in network.origins[feature_set] or [NOBODY]
         ]
         return [each for each in models if all(asked.get(k, v) == v for k, v in each.items())]
 
@@ -143,10 +125,15 @@ def choose_view(study: Study, cells: pd.DataFrame, pooled: pd.DataFrame, **asked
     return replace(start, **next((each for each in known if each in models), {}))
 
 
+def of_problem(table: pd.DataFrame, problem: Problem) -> pd.DataFrame:
+    alike = [table[name] == getattr(problem, name) for name in Problem.columns()]
+    return table[np.logical_and.reduce(alike)]
+
+
 def in_split(table: pd.DataFrame, view: View) -> pd.DataFrame:
     """The rows for the view's outcome, design and repeat, with the existing models."""
     split = (table["design"] == view.design) & (table["repeat"] == view.repeat)
-    return table[(table["outcome"] == view.outcome) & (split | (table["design"] == IMPORTED))]
+    return of_problem(table[split | (table["design"] == IMPORTED)], view)
 
 
 def of_recipe(table: pd.DataFrame, recipe: tuple[str, str]) -> pd.DataFrame:
@@ -186,7 +173,7 @@ def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFra
     A model with far fewer results than the others comes after them.
     """
     pooled = pooled_in_view(pooled, view)
-    by_a_site = ~pooled["developed_at"].isin([OTHER_SITES, IMPORTED])
+    by_a_site = pooled["developed_at"].map(Origin.of) == Origin.SITE
     models = pooled[by_a_site & (pooled["feature_set"] != AGE_SEX_SET)]
     if models.empty:
         return models.assign(adjusted=0.0)

@@ -11,7 +11,8 @@ import psycopg
 import pyarrow as pa
 from pyarrow import csv
 
-from ipev_agent.cdm.engines import BATCH_ROWS, Engine, Table, choose_schema, quoted
+from ipev_agent.cdm.engines import BATCH_ROWS, Engine, Table
+from ipev_agent.cdm.names import choose_schema, quoted
 from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
 from ipev_agent.cdm.tables import TABLES, VOCABULARY_TABLES, Kind
 from ipev_protocol.errors import Code, StepError

@@ -9,10 +9,11 @@ import pyarrow as pa
 import redshift_connector
 from redshift_connector.utils.oids import RedshiftOID
 
-from ipev_agent.cdm.engines import Engine, literal
+from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
 from ipev_agent.cdm.engines.bound_values import BindingWarehouse
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
 
 _EXAMPLE = "redshift://user@host:5439/database?cdm_schema=cdm"

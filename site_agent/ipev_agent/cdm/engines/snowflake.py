@@ -9,10 +9,11 @@ import pyarrow as pa
 from snowflake import connector
 from snowflake.connector.constants import FIELD_ID_TO_NAME
 
-from ipev_agent.cdm.engines import Engine, literal
+from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
 from ipev_agent.cdm.engines.bound_values import BindingWarehouse
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
 
 _EXAMPLE = "snowflake://user@organization-account/database?warehouse=name&cdm_schema=cdm"

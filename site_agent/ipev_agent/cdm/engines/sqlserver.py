@@ -6,10 +6,11 @@ from contextlib import closing, contextmanager
 
 import mssql_python
 
-from ipev_agent.cdm.engines import Engine, literal
+from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
 from ipev_agent.cdm.engines.bound_values import BindingWarehouse
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
 
 _EXAMPLE = "sqlserver://user@host:1433/database?cdm_schema=cdm"

@@ -17,8 +17,9 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from ipev_agent.cdm import sql
-from ipev_agent.cdm.engines import BATCH_ROWS, Engine, Table, quoted
+from ipev_agent.cdm.engines import BATCH_ROWS, Engine, Table
 from ipev_agent.cdm.engines.address import Address
+from ipev_agent.cdm.names import quoted
 from ipev_agent.cdm.source import CdmSource
 from ipev_agent.cdm.tables import TABLES, VOCABULARY_TABLES, Kind
 from ipev_protocol.errors import Code, StepError

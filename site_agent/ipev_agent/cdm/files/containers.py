@@ -12,8 +12,8 @@ from typing import Protocol
 
 import duckdb
 
-from ipev_agent.cdm.engines import choose_schema, literal, quoted
 from ipev_agent.cdm.files.shards import Shard, csv_shard, invalid, parquet_shard
+from ipev_agent.cdm.names import choose_schema, literal, quoted
 from ipev_agent.cdm.tables import TABLES
 from ipev_protocol.document import digest_of
 from ipev_protocol.errors import Code, StepError

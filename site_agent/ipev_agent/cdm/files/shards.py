@@ -14,7 +14,7 @@ from typing import Any, Self, TextIO
 
 import duckdb
 
-from ipev_agent.cdm.engines import literal, quoted
+from ipev_agent.cdm.names import literal, quoted
 from ipev_agent.cdm.tables import TABLES, VOCABULARY_TABLES
 from ipev_protocol.errors import Code, StepError
 

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from ipev_agent.disclosure.models import banded, linear_model, rounded
+from ipev_agent.disclosure.models import banded, linear_model, released_coefficients
 from ipev_agent.evaluation.logistic import fit_logistic
 from ipev_agent.evaluation.scoring import linear_scores
 from ipev_agent.learning.solver import NEVER_HELD_OUT, UNUSED, LassoFit, fit_lasso
 from ipev_agent.learning.task import Fitted, Task
 from ipev_protocol.errors import Code, StepError
-from ipev_protocol.releases.values import significant
 
 # With no rows held out the smallest penalty always looks best, so the path has a fixed end:
 # this many standard errors of the outcome rate.
@@ -29,13 +28,12 @@ def fit(task: Task) -> Fitted:
         refit=split.refits,
     )
     # The intercept is fitted again, to take up what rounding moves.
-    coefficients, train = rounded(found.coefficients, 3), split.train
+    coefficients, train = released_coefficients(found.coefficients), split.train
     score = linear_scores(covariates.values, coefficients[:, None])[0, train]
     (intercept,) = fit_logistic([], task.outcome[train], task.weight[train], score)
     return Fitted(
         linear_model(task.study.features, covariates.ids, coefficients, intercept),
-        # The path starts from one column's exact counts, which more figures would narrow down.
-        {"penalty": significant(found.penalty, 1)},
+        {"penalty": found.penalty},
         found.held_out_score,
     )
 

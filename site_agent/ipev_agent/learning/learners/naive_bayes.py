@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ipev_agent.disclosure.models import banded, linear_model, rounded
+from ipev_agent.disclosure.models import banded, linear_model, released_coefficients
 from ipev_agent.evaluation.scoring import linear_scores
 from ipev_agent.learning.task import Fitted, Task
 
@@ -18,7 +18,10 @@ def fit(task: Task) -> Fitted:
         # The usual preprocessing would let exact counts decide which features appear.
         used &= carriers.sum(axis=0) >= task.study.preprocessing.min_fraction * rows.sum()
         coefficients[fit, used], intercepts[fit] = log_odds_from_counts(carriers[:, used], rows)
-    scores = linear_scores(covariates.values, rounded(coefficients, 3).T) + intercepts[:, None]
+    scores = (
+        linear_scores(covariates.values, released_coefficients(coefficients).T)
+        + intercepts[:, None]
+    )
     held_out = np.where(fold >= 0, scores[np.maximum(fold, 0), np.arange(len(fold))], np.nan)
     model = linear_model(task.study.features, covariates.ids, coefficients[-1], intercepts[-1])
     return Fitted(model, {}, held_out)

@@ -8,15 +8,14 @@ async function unpack(id) {
 }
 
 const { settings, cells } = await unpack("explorer-data");
-const MODEL = ["outcome", "model", "feature_set", "design", "repeat", "developed_at"];
 
-const modelName = (model) => MODEL.map((field) => model[field]).join(".");
+const modelName = (model) => settings.key.map((field) => model[field]).join(".");
 
 // Returns a function that gives one model's rows, so that only those shown become objects.
 function byModel(columns) {
   const positions = new Map();
   columns.outcome.forEach((_, position) => {
-    const name = MODEL.map((field) => columns[field][position]).join(".");
+    const name = settings.key.map((field) => columns[field][position]).join(".");
     if (!positions.has(name)) positions.set(name, []);
     positions.get(name).push(position);
   });

@@ -1,11 +1,11 @@
-"""Decides whether the plan expects a document. It touches no database."""
+"""Decides whether the plan expects a document."""
 
-from copy import copy
 from dataclasses import dataclass, field
 
 from ipev_protocol.errors import Code
 from ipev_protocol.planning.plan import consent_step, plan
 from ipev_protocol.planning.progress import Progress, Receipt
+from ipev_protocol.releases.kinds import KINDS
 from ipev_protocol.releases.release import Retry
 from ipev_protocol.study.definition import Study
 
@@ -20,7 +20,7 @@ class Expectations:
 
     study: Study
     progress: Progress = field(default_factory=Progress)
-    _ready: dict[str, set[tuple[str | None, str, int]]] = field(default_factory=dict)
+    _ready: dict[str, set[tuple[str | None, str, int | None]]] = field(default_factory=dict)
     _up_to_date: set[str] = field(default_factory=set)
 
     def amend(self, study: Study) -> None:
@@ -33,18 +33,11 @@ class Expectations:
 
     def add(self, receipt: Receipt) -> None:
         self.progress.add(receipt)
-        if receipt.code and receipt.kind in ("consent", "describe"):
-            self._ready.pop(receipt.site, None)  # These block steps that were ready.
+        self._up_to_date.clear()
+        if KINDS[receipt.kind].blocks == "study":
+            self._ready.pop(receipt.site, None)
         else:
             self._ready.get(receipt.site, set()).discard(_identity(receipt))
-        if receipt.kind not in ("validate", "compare"):  # No step waits for those two.
-            self._up_to_date.clear()
-
-    def snapshot(self) -> Progress:
-        """A copy that later uploads leave alone. Receipts are immutable, so they are shared."""
-        copied = Progress()
-        vars(copied).update({name: copy(part) for name, part in vars(self.progress).items()})
-        return copied
 
     def _forget(self) -> None:
         self._ready.clear()
@@ -77,7 +70,7 @@ class Expectations:
             self._ready[site] = {
                 (step.digest, step.kind, step.attempt)
                 for step in plan(self.study, site, self.progress)
-                if step.state == "ready"
+                if step.attempt
             }
             self._up_to_date.add(site)
         return _identity(receipt) in self._ready[site]

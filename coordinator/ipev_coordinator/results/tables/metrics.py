@@ -1,0 +1,128 @@
+"""The table of metrics, and a site's evaluations read into its columns."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ipev_protocol.releases.evaluations import Calibration, Evaluation, RiskBin
+from ipev_protocol.releases.kinds import Development, Validation
+from ipev_protocol.releases.values import significant
+
+
+class Metric(NamedTuple):
+    """`source` is `PART.FIELD` of a release, or `observed.FIELD` for what is worked out here.
+
+    One with a `label` can be drawn. `best` is the better end of its scale, or its ideal value.
+    """
+
+    source: str
+    label: str = ""
+    best: Literal["high", "low"] | float = "high"
+    decimals: int = 3
+
+
+# The numeric columns of metrics.csv, in order.
+COLUMNS = {
+    "auroc": Metric("discrimination.auroc", "AUROC"),
+    "auroc_lower": Metric("discrimination.auroc_lower"),
+    "auroc_upper": Metric("discrimination.auroc_upper"),
+    "auprc": Metric("discrimination.auprc", "AUPRC"),
+    "brier": Metric("calibration.brier", "Brier score", "low", 4),
+    "e_avg": Metric("calibration.e_avg", "E-statistic (mean)", "low", 4),
+    "calibration_intercept": Metric("calibration.intercept", "Calibration intercept", 0.0, 2),
+    "calibration_slope": Metric("calibration.slope", "Calibration slope", 1.0, 2),
+    "calibration_slope_se": Metric("calibration.slope_se"),
+    "calibration_in_the_large": Metric(
+        "calibration.in_the_large", "Calibration in the large", 0.0, 2
+    ),
+    "observed_expected": Metric("observed.over_expected", "Observed ÷ expected", 1.0, 2),
+    "observed_risk": Metric("observed.risk"),
+    "mean_risk": Metric("calibration.mean_risk"),
+    "e_90": Metric("calibration.e_90", "E-statistic (90th percentile)", "low", 4),
+    "auroc_fold_sd": Metric("fold_sd.auroc"),
+    "auprc_fold_sd": Metric("fold_sd.auprc"),
+    "brier_fold_sd": Metric("fold_sd.brier"),
+    "e_avg_fold_sd": Metric("fold_sd.e_avg"),
+    "log_odds_sd": Metric("case_mix.log_odds_sd", "SD of the log odds", "high", 2),
+    "model_based_c": Metric("case_mix.model_based_c", "Model-based c-statistic"),
+    "unrecorded_weight": Metric("use.unrecorded_weight", "Weight on unrecorded features", "low", 2),
+    "held_out_difference": Metric("comparison.difference"),
+    "held_out_difference_lower": Metric("comparison.lower"),
+    "held_out_difference_upper": Metric("comparison.upper"),
+    "held_out_difference_p": Metric("comparison.p_value"),
+}
+METRICS = {name: metric for name, metric in COLUMNS.items() if metric.label}
+_SOURCES = [(name, *metric.source.split(".")) for name, metric in COLUMNS.items()]
+
+RISK_COLUMNS = ("lower", "upper", "events", "non_events", "mean_risk")
+AGE_SEX_COLUMNS = ("male", "age_from", "age_below", "events", "non_events", "mean_risk")
+
+# The values of each cell, by its group, its rows and whether it is recalibrated.
+Measurements = dict[tuple[str, str, bool], dict[str, Any]]
+
+
+class _Observed(NamedTuple):
+    risk: float
+    over_expected: float | None
+
+
+def read_metrics(**parts: object) -> dict[str, float]:
+    """The columns that come from the given parts."""
+    return {name: getattr(parts[part], field) for name, part, field in _SOURCES if parts.get(part)}
+
+
+def measure(body: Development | Validation, k: int) -> Measurements:
+    use = read_metrics(use=body.feature_use)
+    return {
+        (evaluation.group, evaluation.rows, recalibrated): use
+        | _values(evaluation, recalibrated, k)
+        for evaluation in body.evaluations
+        for recalibrated in (False, True)
+    }
+
+
+def _values(evaluation: Evaluation, recalibrated: bool, k: int) -> dict[str, Any]:
+    values: dict[str, Any] = {"patients": evaluation.patients, "events": evaluation.events}
+    performance = evaluation.performance
+    if performance is None:
+        return values | {"status": "too_few_patients"}
+    calibration = performance.recalibrated if recalibrated else performance.calibration
+    if calibration is None:
+        return values | {"status": "not_estimable"}
+    parts = {"discrimination": performance.discrimination} if recalibrated else vars(performance)
+    observed = None
+    if risk := _observed_risk(evaluation, performance.calibration.risk_table, k):
+        expected = calibration.mean_risk
+        observed = _Observed(significant(risk, 3), round(risk / expected, 3) if expected else None)
+    values |= read_metrics(**parts | {"calibration": calibration, "observed": observed})
+    values |= {"status": "ok", "interval": performance.discrimination.interval}
+    return values | _curve_tables(calibration)
+
+
+def _observed_risk(evaluation: Evaluation, bins: Sequence[RiskBin], k: int) -> float | None:
+    """The share of rows with the outcome.
+
+    The totals are banded once, and so are closer than a sum of bins. But they count people, so
+    they serve only where the bins show that people have one row each.
+    """
+    if not (bins and evaluation.patients and evaluation.events):
+        return None
+    events = sum(each.events for each in bins)
+    rows = events + sum(each.non_events for each in bins)
+    if rows > evaluation.patients + k * (len(bins) + 1):
+        return events / rows
+    return min(evaluation.events / evaluation.patients, 0.999)
+
+
+def _curve_tables(calibration: Calibration) -> dict[str, Any]:
+    # Arrays take a tenth of the memory of the documents, and a study can hold millions of bins.
+    risks = [[getattr(row, name) for name in RISK_COLUMNS] for row in calibration.risk_table]
+    ages = [
+        [row.sex == "male", *(getattr(row, name) for name in AGE_SEX_COLUMNS[1:])]
+        for row in calibration.by_age_and_sex
+    ]
+    return {
+        "risk_table": np.array(risks, dtype=float) if risks else None,
+        "age_sex_table": np.array(ages, dtype=float) if ages else None,
+    }

@@ -1,0 +1,155 @@
+"""A study's verified results, as pandas tables."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ipev_coordinator.results.tables import comparisons, features, populations
+from ipev_coordinator.results.tables.cells import METRICS_COLUMNS, cell_table
+from ipev_coordinator.results.tables.curves import risk_curves
+from ipev_coordinator.results.tables.network import Network
+from ipev_coordinator.results.tables.pooling import pooled_table
+from ipev_coordinator.results.tables.views import (
+    View,
+    choices,
+    choose_view,
+    in_view,
+    of_model,
+    of_recipe,
+    ranking,
+)
+from ipev_protocol.errors import IpevError
+from ipev_protocol.trust.signing import fingerprint
+
+
+class Tables:
+    """Methods that take `**view` accept the fields of `View`, such as `outcome=` or `metric=`.
+
+    What is left out is filled in with the model that travels best.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.study = network.study
+        self._model_cells: dict[View, dict[str, Any]] = {}
+
+    def __repr__(self) -> str:
+        waiting = "" if self.is_complete else ", still running"
+        return f"<Results of {self.study.name}: {len(self.cells):,} cells{waiting}>"
+
+    @property
+    def lead_fingerprint(self) -> str:
+        return fingerprint(self.study.lead)
+
+    @property
+    def is_complete(self) -> bool:
+        return not any(step.is_open for step in self.network.steps())
+
+    @property
+    def simulated_sites(self) -> list[str]:
+        return self.sites.loc[self.sites["simulated"], "site"].tolist()
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """`metrics`, with the released tables from which curves are drawn."""
+        return cell_table(self.network)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self.cells[METRICS_COLUMNS]
+
+    @cached_property
+    def features(self) -> pd.DataFrame:
+        return features.feature_table(self.network)
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        return features.model_table(self.network)
+
+    @cached_property
+    def pooled(self) -> pd.DataFrame:
+        return pooled_table(self.cells)
+
+    @cached_property
+    def sites(self) -> pd.DataFrame:
+        return populations.site_table(self.network)
+
+    @cached_property
+    def people(self) -> pd.DataFrame:
+        return populations.people(self.network)
+
+    @cached_property
+    def table1(self) -> pd.DataFrame:
+        return self.people.drop(columns="item")
+
+    @cached_property
+    def attrition(self) -> pd.DataFrame:
+        return populations.attrition(self.network)
+
+    @cached_property
+    def table2(self) -> pd.DataFrame:
+        return comparisons.table2(self.cells, self._compared_rows)
+
+    @cached_property
+    def paired_tests(self) -> pd.DataFrame:
+        return comparisons.paired_tests(self.cells, self._compared_rows)
+
+    @cached_property
+    def optimism(self) -> pd.DataFrame:
+        return comparisons.optimism(self.cells, self.people, self._compared_rows)
+
+    @property
+    def _compared_rows(self) -> str:
+        """The rows on which every model of the study is validated."""
+        return choices(self.network)["rows"][0]
+
+    def view(self, **view: Any) -> View:
+        return choose_view(self.network, self.cells, self.pooled, **view)
+
+    def ranking(self, **view: Any) -> pd.DataFrame:
+        """The data-driven models by external AUROC, adjusted for the sites that each one met."""
+        return ranking(self.cells, self.pooled, self.view(**view))
+
+    def matrix(self, **view: Any) -> pd.DataFrame:
+        """One metric of one kind of model: development site by validation site."""
+        chosen = self.view(**view)
+        cells = of_recipe(in_view(self.cells, chosen), chosen.recipe)
+        return cells.pivot(index="developed_at", columns="validated_at", values=chosen.metric)
+
+    def coefficients(self, **view: Any) -> pd.DataFrame:
+        return features.coefficients(self.network, self.view(**view).key())
+
+    def prevalence(self, **view: Any) -> pd.DataFrame:
+        return features.prevalence(self.network, self.view(**view).key())
+
+    def curves(self, validated_at: str, **view: Any) -> pd.DataFrame:
+        """The points of one cell's calibration, ROC, precision-recall and decision curves."""
+        chosen = self.view(**view)
+        cell = self.model_cells(chosen).get(validated_at)
+        if cell is None or not hasattr(cell.risk_table, "shape"):
+            raise IpevError(
+                f"There is no risk table for this model at {validated_at!r}. Sites release one "
+                "for the first repeat of each cell whose status is ok."
+            )
+        return risk_curves(cell.risk_table, cell.observed_risk)
+
+    def model_cells(self, view: View) -> dict[str, Any]:
+        """The view's one model at each site, in the order of the roster."""
+        if view not in self._model_cells:
+            own = of_model(self.cells, view)
+            found = {row.validated_at: row for row in in_view(own, view).itertuples()}
+            self._model_cells[view] = {
+                site: found[site] for site in self.study.sites if site in found
+            }
+        return self._model_cells[view]
+
+    def linear_view(self, view: View) -> View:
+        """Trees have no coefficients to show, so the best LASSO model stands in for them."""
+        development = self.network.developments.get(view.key())
+        if development is None or development.model.kind == "linear":
+            return view
+        lassos = ranking(self.cells, self.pooled, view).query("model == 'lasso'")
+        best = lassos[["model", "feature_set", "developed_at"]].head(1).to_dict("records")
+        return replace(view, **best[0]) if best else view

@@ -1,0 +1,46 @@
+"""Which ipev each site runs and what it has approved, as its polls say."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import select, update
+
+from ipev_coordinator.store.database import Database
+from ipev_coordinator.store.refusal import no_such_study
+from ipev_coordinator.store.tables import documents, roster, sites, studies
+from ipev_protocol.transport.wire import Poll, Standing
+
+
+def record_poll(database: Database, key: str, poll: Poll) -> None:
+    """Rows that would not change are left alone, so that an idle poll writes nothing."""
+    said = dict(each.split(".") for each in (poll.approved or "").split(",") if each)
+    with database.writing() as connection:
+        upgraded = (sites.c.key == key) & sites.c.release.is_distinct_from(poll.release)
+        connection.execute(update(sites).where(upgraded).values(release=poll.release))
+        for seat in connection.execute(select(roster).filter_by(key=key)).all():
+            approved = None if poll.approved is None else int(said.get(seat.study, 0))
+            if approved != seat.approved:
+                own = update(roster).filter_by(study=seat.study, key=key)
+                connection.execute(own.values(approved=approved))
+
+
+def standing_of(database: Database, lead: str, study_id: str) -> Standing:
+    """For a site that does not say, a release since the newest version stands for its approval."""
+    with database.reading() as connection:
+        study = connection.execute(select(studies).filter_by(id=study_id, lead=lead)).first()
+        if not study:
+            raise no_such_study()
+        since = documents.c.position > study.version_position
+        authors = select(documents.c.site).filter_by(study=study_id).where(since).distinct()
+        heard = set(connection.scalars(authors))
+        seated = roster.join(sites, (sites.c.key == roster.c.key) & (sites.c.lead == lead))
+        query = select(roster, sites.c.release).select_from(seated)
+        seats = connection.execute(query.where(roster.c.study == study_id)).all()
+    return Standing(
+        posted=datetime.fromtimestamp(study.version_position // 1000, UTC),
+        approved=tuple(
+            seat.site
+            for seat in seats
+            if seat.approved == study.version or (seat.approved is None and seat.site in heard)
+        ),
+        releases={seat.site: seat.release for seat in seats if seat.release},
+    )

@@ -1,0 +1,201 @@
+"""The kinds of step, and the body that each releases."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, Union
+
+from pydantic import Field, model_validator
+
+from ipev_protocol.document import Document
+from ipev_protocol.errors import Code
+from ipev_protocol.releases.evaluations import Evaluation, FeatureUse
+from ipev_protocol.releases.values import (
+    Band,
+    ConceptNames,
+    FourDecimals,
+    Identifier,
+    OneDecimal,
+    Released,
+    StudyName,
+    ThreeDecimals,
+    ThreeFigures,
+    TwoFigures,
+    VocabularyText,
+    significant,
+)
+from ipev_protocol.study.definition import Study
+from ipev_protocol.study.models import LinearModel, SiteModel
+from ipev_protocol.study.population import AttritionStep
+
+AGE_GROUPS = tuple(range(0, 95, 5))  # The last is open: 90 and over.
+
+
+class Failure(Document):
+    kind: Literal["failure"] = "failure"
+    code: Code
+
+
+class Remaining(Document):
+    step: AttritionStep
+    patients: Band
+    events: Band
+
+
+class Spread(Document):
+    mean: OneDecimal
+    sd: OneDecimal
+
+
+class Characteristics(Document):
+    """Table 1. `age_groups` follows AGE_GROUPS; the spreads need more than 100 people."""
+
+    patients: Band
+    events: Band
+    female: Band
+    male: Band
+    age_groups: tuple[Band, ...] = Field(min_length=len(AGE_GROUPS), max_length=len(AGE_GROUPS))
+    subgroups: dict[StudyName, Band]
+    conditions: dict[StudyName, Band]
+    age: Spread | None
+    days_of_prior_observation: Spread | None
+
+
+class Summary(Document):
+    """`inclusion` counts the target's people after its entry events, then after each rule."""
+
+    kind: Literal["describe"] = "describe"
+    vocabulary_version: VocabularyText
+    derived_tables: tuple[Literal["condition_era", "drug_era"], ...]
+    inclusion: tuple[Band, ...]
+    attrition: tuple[Remaining, ...]
+    characteristics: Characteristics
+
+
+class Proposal(Document):
+    """Covariate ids, or concept ids where the study selects by concept."""
+
+    kind: Literal["propose"] = "propose"
+    chi_square: tuple[Identifier, ...]
+    pnf: tuple[Identifier, ...]
+    names: ConceptNames
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(list(ids) != sorted(set(ids)) for ids in (self.chi_square, self.pnf)):
+            raise ValueError("lists must be sorted by identifier, so that they show no rank")
+        return self
+
+
+class Development(Document):
+    """`usable_features` counts what the feature set offered and the gate let through."""
+
+    kind: Literal["develop"] = "develop"
+    model: Annotated[SiteModel, Released.MODEL_STRUCTURE]
+    names: ConceptNames
+    tuning: dict[StudyName, ThreeFigures]
+    usable_features: Annotated[int, Field(ge=0), Released.MODEL_STRUCTURE]
+    evaluations: tuple[Evaluation, ...] = Field(min_length=1)
+    feature_use: FeatureUse
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if isinstance(self.model, LinearModel):
+            numbers = {self.model.intercept, *self.model.coefficients.values()}
+        else:
+            numbers = {self.model.base}
+            for tree in self.model.trees:
+                numbers.update(tree.value, tree.threshold, (tree.weight,))
+            if self.model.calibration:
+                numbers.update((self.model.calibration.intercept, self.model.calibration.slope))
+        if any(number != significant(number, 3) for number in numbers):
+            raise ValueError("a released model's numbers have at most 3 significant figures")
+        return self
+
+
+class Validation(Document):
+    kind: Literal["validate"] = "validate"
+    evaluations: tuple[Evaluation, ...] = Field(min_length=1)
+    feature_use: FeatureUse
+
+
+class Comparison(Document):
+    """A visiting model's AUROC minus that of the site's own, paired on its held-out rows."""
+
+    kind: Literal["compare"] = "compare"
+    difference: FourDecimals
+    lower: ThreeDecimals
+    upper: ThreeDecimals
+    p_value: TwoFigures
+
+
+class Kind(NamedTuple):
+    """All that the plan, the coordinator and a steward need to know of a kind of step.
+
+    `read_by` says whether another site receives it; with None, only the lead does.
+    `blocks` is what its failure stops at its site. Every site is then told the code.
+    `cap` is the key of a site's policy that limits the number of such steps.
+    """
+
+    body: type[Document]
+    read_by: Callable[[Study, str], bool] | None
+    blocks: Literal["study", "problem"] | None
+    cap: str | None
+    contents: str
+
+
+# In the order of the work.
+KINDS = {
+    "consent": Kind(
+        Failure,
+        read_by=lambda study, site: True,
+        blocks="study",
+        cap=None,
+        contents="A fixed code, for a step that gave no result",
+    ),
+    "describe": Kind(
+        Summary,
+        read_by=None,
+        blocks="problem",
+        cap=None,
+        contents="Counts of the study's patients: in all, by age group and by sex",
+    ),
+    "propose": Kind(
+        Proposal,
+        read_by=lambda study, site: study.has_supersets,
+        blocks=None,
+        cap=None,
+        contents="Lists of codes that predict an outcome here",
+    ),
+    "develop": Kind(
+        Development,
+        read_by=lambda study, site: "validate" in study.sites[site].roles,
+        blocks=None,
+        cap="max_models_developed",
+        contents="Models built here, with how well they predict",
+    ),
+    "validate": Kind(
+        Validation,
+        read_by=None,
+        blocks=None,
+        cap="max_models_validated",
+        contents="How well a model from elsewhere predicts here",
+    ),
+    "compare": Kind(
+        Comparison,
+        read_by=None,
+        blocks=None,
+        cap=None,
+        contents="The difference between a model from elsewhere and your own",
+    ),
+}
+
+if TYPE_CHECKING:
+    StepKind = str
+    Body = Document
+else:
+    StepKind = Literal[tuple(KINDS)]
+    Body = Union[tuple(kind.body for kind in KINDS.values())]  # noqa: UP007
+
+
+def shared_kinds(study: Study, site: str) -> set[StepKind]:
+    """The kinds of other sites' releases that this site receives."""
+    return {name for name, kind in KINDS.items() if kind.read_by and kind.read_by(study, site)}
