@@ -23,6 +23,7 @@ ALL_SITES = "all_sites"
 IMPORTED = "imported"
 
 BandWidth = Annotated[int, Field(ge=10, le=1000, multiple_of=10)]
+Contributors = Annotated[tuple[Name, ...], Field(max_length=500)]
 Role = Literal["develop", "validate"]
 FeatureSet = Literal["all", "local", "union", "intersect"]
 SUPERSETS = ("union", "intersect")
@@ -81,9 +82,9 @@ class StudyDraft(Signable):
 
     features: FeatureSettings = DEFAULT_FEATURES
     preprocessing: Preprocessing = Preprocessing()
-    feature_sets: tuple[FeatureSet, ...] = Field(("all",), min_length=1)
+    feature_sets: tuple[FeatureSet, ...] = Field(("all",), min_length=1, max_length=10)
     selection: Selection = Selection()
-    models: tuple[Learner, ...] = (Learner(name="lasso"),)
+    models: tuple[Learner, ...] = Field((Learner(name="lasso"),), max_length=50)
     design: Design = Design(test=0.25, folds=3)
     repeats: int = Field(1, ge=1, le=10)
     compare_designs: DesignComparison | None = None
@@ -97,7 +98,7 @@ class StudyDraft(Signable):
 
     k: BandWidth = 10
     sites: dict[Name, RosterEntry] = Field(default_factory=dict, max_length=500)
-    contributors: tuple[Name, ...] | None = None
+    contributors: Contributors | None = None
     expires: date | None = None
 
     @property
@@ -213,7 +214,7 @@ class Heading(Signable, extra="ignore"):
 class Study(StudyDraft, Heading, extra="forbid"):
     """One signed version. An amendment, a withdrawal included, is the next version."""
 
-    contributors: tuple[Name, ...]
+    contributors: Contributors
     expires: date
 
     @model_validator(mode="after")

@@ -73,6 +73,7 @@ def test_a_study_as_people_type_it_equals_the_clean_one(tmp_path, typed):
         ("seed: " + "[" * 20 + "]" * 20, "line 5: seed.0: nested over"),
         ("seed: " + "[" * 5000, "line 5: .*nest"),
         ("models: [" + "a," * 1_000_000 + "]", "line 5: models: over 200,000 values"),
+        ("contributors: [" + "a," * 100_000 + "]", "line 5: contributors: .*at most 500"),
         ("---\nseed: 1", "several documents"),
         ("#" * 3_000_000, "over 2 MiB"),
     ],
