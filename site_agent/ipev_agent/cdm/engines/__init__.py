@@ -1,9 +1,12 @@
-"""All that differs between database engines. Each has a module with `connect(source)`."""
+"""All that differs between database engines.
+
+Each has a module whose `connect(source, stack)` gives an Engine, and puts its closing on the stack.
+"""
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -63,6 +66,12 @@ class Engine(ABC):
     def explain(self, error: Exception) -> StepError:
         """A driver's error, in words that hold no password and no value from a row."""
 
+    def prepare(self) -> None:  # noqa: B027
+        """Set up the session and find the CDM's tables."""
+
+    def remove_scratch(self) -> None:  # noqa: B027
+        """Drop the scratch tables that would outlast the connection."""
+
     def scratch_name(self, name: str) -> str:
         """What `#name` stands for, in OHDSI SQL. No other connection may get the same table."""
         return f"#ipev_{name}"
@@ -72,7 +81,8 @@ class Engine(ABC):
         return []
 
 
-def connect(source: CdmSource) -> AbstractContextManager[Engine]:
+@contextmanager
+def connect(source: CdmSource) -> Iterator[Engine]:
     name = SERVERS.get(source.scheme) if source.scheme else "embedded"
     if name is None:
         raise StepError(
@@ -89,4 +99,14 @@ def connect(source: CdmSource) -> AbstractContextManager[Engine]:
             Code.CDM_UNREACHABLE,
             f"The driver {error.name or name} is not installed. Run: pip install 'ipev[{extra}]'",
         ) from None
-    return module.connect(source)
+    with ExitStack() as stack:
+        engine: Engine = module.connect(source, stack)
+        try:
+            engine.prepare()
+        except engine.driver_errors as error:
+            raise engine.explain(error) from None
+        try:
+            yield engine
+        finally:
+            with suppress(*engine.driver_errors):
+                engine.remove_scratch()

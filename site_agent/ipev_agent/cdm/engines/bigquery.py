@@ -1,8 +1,8 @@
 """Google BigQuery, through Google's client and its Storage API. A schema is a dataset."""
 
 import io
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack
 
 import google.auth
 import pyarrow as pa
@@ -15,7 +15,7 @@ from google.oauth2 import service_account
 
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import Address, read_address
-from ipev_agent.cdm.engines.warehouse import Failure, Rows, Warehouse, closed
+from ipev_agent.cdm.engines.warehouse import Failure, Rows, Warehouse, close_quietly
 from ipev_agent.cdm.source import CdmSource
 
 _EXAMPLE = "bigquery://project?cdm_schema=dataset&scratch_schema=dataset"
@@ -106,8 +106,7 @@ class BigQuery(Warehouse):
         return Failure.OTHER, code
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(project=address.host)
     if address.path or address.user:
@@ -131,9 +130,6 @@ def connect(source: CdmSource) -> Iterator[Engine]:
             default_query_job_config=jobs,
         )
         reader = bigquery_storage.BigQueryReadClient(credentials=credentials)
-    with (
-        closed(client),
-        closed(reader.transport),
-        BigQuery(client, reader, source, address).in_use() as engine,
-    ):
-        yield engine
+    stack.callback(close_quietly, client)
+    stack.callback(close_quietly, reader.transport)
+    return BigQuery(client, reader, source, address)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from urllib3.exceptions import HTTPError
 from ipev_agent.cdm.engines import BATCH_ROWS, Engine
 from ipev_agent.cdm.engines.address import Address, read_address
 from ipev_agent.cdm.engines.spark_sql import SparkSql
-from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
 
 _EXAMPLE = "databricks://host/sql/1.0/warehouses/id?cdm_schema=main.cdm&scratch_schema=main.scratch"
@@ -88,8 +88,7 @@ def insertions(table: str, rows: pa.Table) -> Iterator[tuple[str, dict[str, str]
         yield statement, {"rows": f"[{','.join(waiting)}]"}
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(host=address.host, path=address.path)
     if address.port not in (None, 443):
@@ -111,8 +110,9 @@ def connect(source: CdmSource) -> Iterator[Engine]:
             enable_telemetry=False,  # It would send the text of errors.
             **settings,
         )
+    stack.callback(close_quietly, connection)
     engine = Databricks(connection, source, address)
     # Without ANSI, a failed cast gives NULL. Clusters and warehouses name the setting differently.
     ansi = "spark.sql.ansi.enabled" if "/protocolv1/" in address.path else "ANSI_MODE"
-    with closed(connection), engine.in_use("SET TIME ZONE 'UTC'", f"SET {ansi} = true"):
-        yield engine
+    engine.session_settings = ("SET TIME ZONE 'UTC'", f"SET {ansi} = true")
+    return engine

@@ -1,8 +1,8 @@
 """DuckDB inside this process, over CSV or Parquet files or a DuckDB file."""
 
 import re
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
@@ -80,19 +80,17 @@ class Embedded(Engine):
         return self.clinical.change_marks() + self.vocabulary.change_marks()
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
-    with ExitStack() as stack:
-        work = stack.enter_context(private_folder(source.scratch_folder))
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "temp_directory": str(work / "spill"),
-            "autoinstall_known_extensions": False,
-        }
-        if source.threads:
-            settings["threads"] = source.threads
-        if source.memory_bytes:
-            settings["memory_limit"] = f"{source.memory_bytes}B"
-        database = stack.enter_context(duckdb.connect(config=settings))
-        # The day of a timestamp with a zone must not depend on the machine that reads it.
-        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-        yield Embedded(database, source, work)
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
+    work = stack.enter_context(private_folder(source.scratch_folder))
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "temp_directory": str(work / "spill"),
+        "autoinstall_known_extensions": False,
+    }
+    if source.threads:
+        settings["threads"] = source.threads
+    if source.memory_bytes:
+        settings["memory_limit"] = f"{source.memory_bytes}B"
+    database = stack.enter_context(duckdb.connect(config=settings))
+    # The day of a timestamp with a zone must not depend on the machine that reads it.
+    database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return Embedded(database, source, work)

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
@@ -59,18 +59,20 @@ class PostgreSql(Engine):
     driver_errors = (psycopg.Error,)
 
     def __init__(self, connection: psycopg.Connection, source: CdmSource) -> None:
-        self.connection = connection
+        self.connection, self.source = connection, source
         self.scratch_schema = source.scratch_schema
         self.prefix = f"ipev_{connection.info.backend_pid}_" if source.scratch_schema else "ipev_"
+
+    def prepare(self) -> None:
         settings = dict(_SETTINGS)
-        if source.threads:
-            settings["max_parallel_workers_per_gather"] = str(source.threads - 1)
-        if source.memory_bytes:
-            share = source.memory_bytes // 1024 // _SORTS_AT_ONCE
+        if self.source.threads:
+            settings["max_parallel_workers_per_gather"] = str(self.source.threads - 1)
+        if self.source.memory_bytes:
+            share = self.source.memory_bytes // 1024 // _SORTS_AT_ONCE
             settings["work_mem"] = f"{min(max(share, 64), 2**21 - 1)}kB"
         for setting in settings.items():
-            connection.execute("SELECT set_config(%s, %s, false)", setting)
-        self.tables = self._read_catalogue(source)
+            self.connection.execute("SELECT set_config(%s, %s, false)", setting)
+        self.tables = self._read_catalogue(self.source)
         self.remove_scratch()
 
     def run(self, statement: str) -> None:
@@ -136,7 +138,24 @@ class PostgreSql(Engine):
         return Table(view, frozenset(columns))
 
     def explain(self, error: Exception) -> StepError:
-        return _explain(error)
+        assert isinstance(error, psycopg.Error)
+        state, reason = error.sqlstate or "", error.diag.message_primary
+        if not state or state.startswith(("08", "57P")):
+            return StepError(
+                Code.CDM_UNREACHABLE,
+                "The connection to PostgreSQL was lost. Check the server, and retry.",
+            )
+        if state in _NO_RIGHT:
+            return StepError(
+                Code.CDM_INVALID,
+                f"PostgreSQL refused: {reason}. The role needs SELECT on the CDM, and either TEMP "
+                "on the database or CREATE on a schema named with --scratch-schema.",
+            )
+        if state == "42703":
+            return StepError(Code.CDM_INVALID, f"In the CDM, {reason}. Add this standard column.")
+        if not state.startswith(_SAFE_CLASSES):
+            reason = f"{type(error).__name__}; the server's log has the details"
+        return StepError(Code.QUERY_FAILED, f"A query failed on PostgreSQL ({state}): {reason}.")
 
     def scratch_name(self, name: str) -> str:
         place = f"{quoted(self.scratch_schema)}." if self.scratch_schema else "#"
@@ -194,8 +213,7 @@ class PostgreSql(Engine):
         }
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     password = source.read_password()
     try:
         settings = {"connect_timeout": 20, "application_name": "ipev"}
@@ -214,16 +232,7 @@ def connect(source: CdmSource) -> Iterator[Engine]:
             f"PostgreSQL cannot be reached: {reason}. Check the URL, and give the password in "
             f"{PASSWORD_VARIABLE} or with --password-file.",
         ) from None
-    with connection:
-        try:
-            engine = PostgreSql(connection, source)
-        except psycopg.Error as error:
-            raise _explain(error) from None
-        try:
-            yield engine
-        finally:
-            with suppress(psycopg.Error):
-                engine.remove_scratch()
+    return PostgreSql(stack.enter_context(connection), source)
 
 
 def _rescans(plan: dict[str, Any]) -> bool:
@@ -278,24 +287,3 @@ def _parse(text: bytearray, schema: pa.Schema) -> pa.Table:
             quoted_strings_can_be_null=False,
         ),
     )
-
-
-def _explain(error: Exception) -> StepError:
-    assert isinstance(error, psycopg.Error)
-    state, reason = error.sqlstate or "", error.diag.message_primary
-    if not state or state.startswith(("08", "57P")):
-        return StepError(
-            Code.CDM_UNREACHABLE,
-            "The connection to PostgreSQL was lost. Check the server, and retry.",
-        )
-    if state in _NO_RIGHT:
-        return StepError(
-            Code.CDM_INVALID,
-            f"PostgreSQL refused: {reason}. The role needs SELECT on the CDM, and either TEMP on "
-            "the database or CREATE on a schema named with --scratch-schema.",
-        )
-    if state == "42703":
-        return StepError(Code.CDM_INVALID, f"In the CDM, {reason}. Add this standard column.")
-    if not state.startswith(_SAFE_CLASSES):
-        reason = f"{type(error).__name__}; the server's log has the details"
-    return StepError(Code.QUERY_FAILED, f"A query failed on PostgreSQL ({state}): {reason}.")

@@ -1,8 +1,8 @@
 """Amazon Redshift, provisioned or serverless, through Amazon's redshift-connector."""
 
 import struct
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from redshift_connector.utils.oids import RedshiftOID
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
 from ipev_agent.cdm.engines.bound_values import BindingWarehouse
-from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
 
@@ -48,6 +48,7 @@ class Redshift(BindingWarehouse):
     number_type = "DOUBLE PRECISION"
     date_of_digits = "TO_DATE({}, 'YYYYMMDD', TRUE)"
     default_schema = "public"
+    session_settings = ("SET timezone TO 'UTC'",)
     values_at_once = 30_000  # The protocol counts them in 15 bits.
 
     def execute(self, statement: str, values: list[Any] | None = None) -> None:
@@ -100,8 +101,7 @@ class Redshift(BindingWarehouse):
         return _fields(error).get("M", "")
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(host=address.host, database=address.database)
     settings: dict[str, Any] = {
@@ -126,11 +126,8 @@ def connect(source: CdmSource) -> Iterator[Engine]:
             **settings,
         )
     connection.autocommit = True
-    with (
-        closed(connection),
-        Redshift(connection, source, address).in_use("SET timezone TO 'UTC'") as engine,
-    ):
-        yield engine
+    stack.callback(close_quietly, connection)
+    return Redshift(connection, source, address)
 
 
 def _fields(error: Exception) -> dict[str, str]:

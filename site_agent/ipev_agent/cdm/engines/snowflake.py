@@ -1,8 +1,8 @@
 """Snowflake, through its own connector. Scratch tables are always temporary."""
 
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
 from ipev_agent.cdm.engines.bound_values import BindingWarehouse
-from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
 
@@ -99,8 +99,7 @@ class Snowflake(BindingWarehouse):
         return " ".join(str(error).split())  # The first line says only "SQL compilation error".
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(user=address.user, account=address.host, database=address.database)
     settings: dict[str, Any] = dict(address.parameters)
@@ -126,8 +125,8 @@ def connect(source: CdmSource) -> Iterator[Engine]:
             session_parameters=dict(_SESSION),
             **settings,
         )
-    with closed(connection), Snowflake(connection, source, address).in_use() as engine:
-        yield engine
+    stack.callback(close_quietly, connection)
+    return Snowflake(connection, source, address)
 
 
 def _arrow_type(column: Any) -> pa.DataType:

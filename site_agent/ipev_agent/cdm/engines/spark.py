@@ -106,26 +106,24 @@ class LocalSpark(Spark):
         return "To find a bad value or file, run ipev cdm check on the folder itself."
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, "folder spark.*")
     if address.host not in ("", "local") or address.port:
         raise address.wrong("names a host, but spark:// is a session on this machine")
     quieten()
     given = dict(address.parameters)
     folder = given.pop("folder", address.path)
-    with ExitStack() as stack:
-        work = stack.enter_context(private_folder(source.scratch_folder))
-        # A process has room for one context, so one that is running is shared.
-        context = SparkContext._active_spark_context
-        if context is None:
-            context = stack.enter_context(_started(_configuration(source, work, given), address))
-        elif not str(context.master).startswith("local"):
-            raise address.wrong("asks for a local session, but this process is on a cluster")
-        session = SparkSession(context).newSession()
-        for name, value in (SETTINGS | _OWN_FILES).items():
-            session.conf.set(name, value)
-        yield stack.enter_context(LocalSpark(session, source, address, folder, work).in_use())
+    work = stack.enter_context(private_folder(source.scratch_folder))
+    # A process has room for one context, so one that is running is shared.
+    context = SparkContext._active_spark_context
+    if context is None:
+        context = stack.enter_context(_started(_configuration(source, work, given), address))
+    elif not str(context.master).startswith("local"):
+        raise address.wrong("asks for a local session, but this process is on a cluster")
+    session = SparkSession(context).newSession()
+    for name, value in (SETTINGS | _OWN_FILES).items():
+        session.conf.set(name, value)
+    return LocalSpark(session, source, address, folder, work)
 
 
 def _configuration(source: CdmSource, work: Path, given: dict[str, str]) -> SparkConf:

@@ -1,8 +1,8 @@
 """A Spark cluster, through Spark Connect. No Java is needed on this machine."""
 
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 
 import grpc
 import pyarrow as pa
@@ -51,8 +51,7 @@ class ClusterSpark(Spark):
         return super().diagnose(error)
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(host=address.host)
     if address.path or address.user:
@@ -70,15 +69,11 @@ def connect(source: CdmSource) -> Iterator[Engine]:
     quieten()
     session = SparkSession(channel)
     session.client.set_retry_policies([DefaultPolicy(max_retries=_RETRIES)])
-    try:
-        with address.connecting(Spark.product):
-            _configure(session, settings)
-        folder = address.parameters.get("folder", "")
-        with ClusterSpark(session, source, address, folder).in_use() as engine:
-            yield engine
-    finally:
-        session.client.set_retry_policies([])
-        session.stop()
+    stack.callback(session.stop)
+    stack.callback(session.client.set_retry_policies, [])
+    with address.connecting(Spark.product):
+        _configure(session, settings)
+    return ClusterSpark(session, source, address, address.parameters.get("folder", ""))
 
 
 def _configure(session: SparkSession, settings: dict[str, str]) -> None:

@@ -1,15 +1,15 @@
 """SQL Server 2016 or newer and Azure SQL, through Microsoft's mssql-python."""
 
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 
 import mssql_python
 
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
 from ipev_agent.cdm.engines.bound_values import BindingWarehouse
-from ipev_agent.cdm.engines.warehouse import Failure, Rows, closed
+from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
 
@@ -35,6 +35,7 @@ class SqlServer(BindingWarehouse):
     number_type = "FLOAT"
     date_of_digits = "CONVERT(DATE, {}, 112)"
     default_schema = "dbo"
+    session_settings = ("SET NOCOUNT ON",)
     values_at_once = 100_000  # Its bulk copy cannot see this session's temporary tables.
 
     def execute(self, statement: str) -> None:
@@ -79,8 +80,7 @@ class SqlServer(BindingWarehouse):
         return "The view sys.messages explains the number."
 
 
-@contextmanager
-def connect(source: CdmSource) -> Iterator[Engine]:
+def connect(source: CdmSource, stack: ExitStack) -> Engine:
     address = read_address(source, _EXAMPLE, _PARAMETERS)
     address.need(host=address.host, database=address.database)
     server = f"{address.host},{address.port}" if address.port else address.host
@@ -95,8 +95,5 @@ def connect(source: CdmSource) -> Iterator[Engine]:
         # A pooled connection would keep its session, and so its temporary tables.
         mssql_python.pooling(enabled=False)
         connection = mssql_python.connect(autocommit=True, timeout=30, **settings)  # type: ignore[arg-type]
-    with (
-        closed(connection),
-        SqlServer(connection, source, address).in_use("SET NOCOUNT ON") as engine,
-    ):
-        yield engine
+    stack.callback(close_quietly, connection)
+    return SqlServer(connection, source, address)

@@ -8,8 +8,8 @@ import logging
 import re
 import secrets
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from typing import Any, TypeAlias
@@ -59,6 +59,8 @@ class Warehouse(Engine):
     """The date of some text, `{}`, that reads like 20201231."""
     default_schema: str | None = None
     has_temporary_tables = False
+    session_settings: tuple[str, ...] = ()
+    """Statements to run before any other."""
     loggers: tuple[str, ...] = ()
     """Where the driver logs errors in full, with the values that they may quote."""
 
@@ -203,25 +205,19 @@ class Warehouse(Engine):
     def where_to_look(self) -> str:
         return "The server's query history has the details."
 
-    @contextmanager
-    def in_use(self, *settings: str) -> Iterator[Engine]:
-        """Run these statements and find the CDM. On leaving, drop every scratch table."""
-        try:
-            for statement in settings:
-                self.execute(statement)
-            self._read_catalogue()
-            self._drop_abandoned()
-        except self.driver_errors as error:
-            raise self.explain(error) from None
-        try:
-            yield self
-        finally:
-            for name in list(self._scratch):
-                try:
-                    self._drop(name)
-                except self.driver_errors as error:
-                    if self.diagnose(error)[0] is Failure.LOST:
-                        break
+    def prepare(self) -> None:
+        for statement in self.session_settings:
+            self.execute(statement)
+        self._read_catalogue()
+        self._drop_abandoned()
+
+    def remove_scratch(self) -> None:
+        for name in list(self._scratch):
+            try:
+                self._drop(name)
+            except self.driver_errors as error:
+                if self.diagnose(error)[0] is Failure.LOST:
+                    break
 
     def first_column(self, query: str) -> list[Any]:
         return [value for rows in self.fetch(query) if len(rows) for value in rows[0].to_pylist()]
@@ -293,14 +289,10 @@ class Warehouse(Engine):
         return column if fits(stored.type) else f"CAST({filled if is_text else column} AS {wanted})"
 
 
-@contextmanager
-def closed(connection: Any) -> Iterator[None]:
+def close_quietly(connection: Any) -> None:
     """Closing a lost connection fails too, and must not hide the error that was raised."""
-    try:
-        yield
-    finally:
-        with suppress(Exception):
-            connection.close()
+    with suppress(Exception):
+        connection.close()
 
 
 def _widened(kind: pa.DataType) -> pa.DataType:
