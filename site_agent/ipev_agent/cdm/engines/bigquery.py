@@ -44,6 +44,7 @@ class BigQuery(Warehouse):
         "the roles Job User and Read Session User on the project, Data Viewer on the CDM, and "
         "Data Editor on the scratch dataset"
     )
+    quotes = "`", "`"
     text_type = "STRING"
     number_type = "FLOAT64"
     date_of_digits = "PARSE_DATE('%Y%m%d', {})"
@@ -82,9 +83,6 @@ class BigQuery(Warehouse):
 
     def tables_in(self, schema: str) -> list[str]:
         return [table.table_id for table in self.client.list_tables(schema)]
-
-    def quoted(self, *names: str) -> str:
-        return ".".join(f"`{name}`" for name in names)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str]:
         code = type(error).__name__

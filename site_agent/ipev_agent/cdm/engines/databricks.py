@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
 from databricks import sql as connector
-from databricks.sql.client import Connection
 from urllib3.exceptions import HTTPError
 
 from ipev_agent.cdm.engines import BATCH_ROWS, Engine
-from ipev_agent.cdm.engines.address import Address, read_address
+from ipev_agent.cdm.engines.address import read_address
+from ipev_agent.cdm.engines.db_api import DbApi
 from ipev_agent.cdm.engines.spark_sql import SparkSql
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
@@ -32,23 +32,14 @@ _ARROW_TYPES = {
 _NETWORK_ERRORS = (connector.OperationalError, connector.InterfaceError, HTTPError, OSError)
 
 
-class Databricks(SparkSql):
+class Databricks(SparkSql, DbApi):
     product = "Databricks"
     driver_errors = (connector.Error, HTTPError, OSError)
     loggers = ("databricks.sql",)
     rights = "USE CATALOG, USE SCHEMA and SELECT on the CDM, and CREATE TABLE on the scratch schema"
 
-    def __init__(self, connection: Connection, source: CdmSource, address: Address) -> None:
-        super().__init__(source, address)
-        self.connection = connection
-
-    def execute(self, statement: str, parameters: dict[str, Any] | None = None) -> None:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(statement, parameters)
-
     def fetch(self, query: str) -> Generator[Rows, None, None]:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(query)
+        with self.cursor_after(query) as cursor:
             rows = cursor.fetchmany_arrow(BATCH_ROWS)
             if not rows.num_columns:  # An empty result from cloud storage may have no columns.
                 described = cursor.description or ()

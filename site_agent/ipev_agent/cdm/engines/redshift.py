@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Generator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from redshift_connector.utils.oids import RedshiftOID
 
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
-from ipev_agent.cdm.engines.bound_values import BindingWarehouse
+from ipev_agent.cdm.engines.db_api import DbApi
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
@@ -38,7 +38,7 @@ _FAILURES = {
 }
 
 
-class Redshift(BindingWarehouse):
+class Redshift(DbApi):
     product = "Redshift"
     dialect = "redshift"
     # The driver lets through the errors of its socket, and of unpacking half a message.
@@ -47,13 +47,10 @@ class Redshift(BindingWarehouse):
     text_type = "VARCHAR(1000)"
     number_type = "DOUBLE PRECISION"
     date_of_digits = "TO_DATE({}, 'YYYYMMDD', TRUE)"
+    has_temporary_tables = True
     default_schema = "public"
     session_settings = ("SET timezone TO 'UTC'",)
     values_at_once = 30_000  # The protocol counts them in 15 bits.
-
-    def execute(self, statement: str, values: list[Any] | None = None) -> None:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(statement, values)
 
     def fetch(self, query: str) -> Generator[Rows, None, None]:
         # The driver holds a whole result in memory, so only a server's cursor gives pages.
@@ -68,8 +65,7 @@ class Redshift(BindingWarehouse):
                 self.execute("ROLLBACK")
 
     def _next_page(self) -> pa.Table:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(f"FETCH FORWARD {_FETCHED_ROWS} FROM ipev_rows")
+        with self.cursor_after(f"FETCH FORWARD {_FETCHED_ROWS} FROM ipev_rows") as cursor:
             rows, described = cursor.fetchall(), cursor.description
         columns = [
             pa.array([row[number] for row in rows], _ARROW_TYPES.get(column[1], pa.string()))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
-from ipev_agent.cdm.engines.bound_values import BindingWarehouse
+from ipev_agent.cdm.engines.db_api import DbApi
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
@@ -40,7 +40,7 @@ _FAILURES = {
 }
 
 
-class Snowflake(BindingWarehouse):
+class Snowflake(DbApi):
     product = "Snowflake"
     dialect = "snowflake"
     driver_errors = (connector.Error,)
@@ -52,16 +52,12 @@ class Snowflake(BindingWarehouse):
     text_type = "VARCHAR"
     number_type = "DOUBLE"
     date_of_digits = "TO_DATE({}, 'YYYYMMDD')"
+    has_temporary_tables = True
     default_schema = "public"
     values_at_once = 60_000  # From 65,280 on, the connector needs the right to make a stage.
 
-    def execute(self, statement: str) -> None:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(statement)
-
     def fetch(self, query: str) -> Generator[Rows, None, None]:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(query)
+        with self.cursor_after(query) as cursor:
             # An empty result has no batch, and each batch has the narrowest integers that fit it.
             described = cursor.description or ()
             yield pa.schema(

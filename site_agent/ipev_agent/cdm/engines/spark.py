@@ -45,6 +45,7 @@ class LocalSpark(Spark):
     driver_errors = (PySparkException, Py4JError, ConnectionError)
     loggers = ("py4j",)
     rights = "to read the CDM, and to write in the scratch folder"
+    where_to_look = "To find a bad value or file, run ipev cdm check on the folder itself."
     has_temporary_tables = True
 
     def __init__(
@@ -101,9 +102,6 @@ class LocalSpark(Spark):
         if not isinstance(error, PySparkException | Py4JJavaError):
             return Failure.LOST, "its Java process has ended"
         return super().diagnose(error)
-
-    def where_to_look(self) -> str:
-        return "To find a bad value or file, run ipev cdm check on the folder itself."
 
 
 def connect(source: CdmSource, stack: ExitStack) -> Engine:

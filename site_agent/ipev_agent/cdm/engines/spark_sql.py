@@ -27,12 +27,10 @@ _DENIED = re.compile(
 
 class SparkSql(Warehouse):
     dialect = "spark"
+    quotes = "`", "`"
     text_type = "STRING"
     number_type = "DOUBLE"
     date_of_digits = "TO_DATE({}, 'yyyyMMdd')"
-
-    def quoted(self, *names: str) -> str:
-        return ".".join(f"`{name.replace('`', '``')}`" for name in names)
 
     def tables_in(self, schema: str) -> list[str]:
         pieces = self.fetch(f"SHOW TABLES IN {self.quoted(*schema.split('.'))}")

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from typing import Any
 
 import mssql_python
 
 from ipev_agent.cdm.engines import Engine
 from ipev_agent.cdm.engines.address import read_address
-from ipev_agent.cdm.engines.bound_values import BindingWarehouse
+from ipev_agent.cdm.engines.db_api import DbApi
 from ipev_agent.cdm.engines.warehouse import Failure, Rows, close_quietly
 from ipev_agent.cdm.names import literal
 from ipev_agent.cdm.source import CdmSource
@@ -26,28 +27,29 @@ _FAILURES = {
 }
 
 
-class SqlServer(BindingWarehouse):
+class SqlServer(DbApi):
     product = "SQL Server"
     dialect = "sql server"
     driver_errors = (mssql_python.Error,)
     rights = "SELECT on the CDM, and CREATE TABLE and CONTROL on a scratch schema if one is named"
+    where_to_look = "The view sys.messages explains the number."
+    quotes = "[", "]"
     text_type = "NVARCHAR(1000)"
     number_type = "FLOAT"
     date_of_digits = "CONVERT(DATE, {}, 112)"
+    has_temporary_tables = True
     default_schema = "dbo"
     session_settings = ("SET NOCOUNT ON",)
     values_at_once = 100_000  # Its bulk copy cannot see this session's temporary tables.
 
-    def execute(self, statement: str) -> None:
-        with closing(self.connection.cursor()) as cursor:
-            # A temporary table made by a prepared statement would end with that statement.
-            cursor.execute(statement, use_prepare=False)
+    def execute(self, statement: str, *values: Any) -> None:
+        # A temporary table made by a prepared statement would end with that statement.
+        with self.cursor_after(statement, *values, use_prepare=False) as cursor:
             while cursor.nextset():  # An error that follows a warning shows only here.
                 pass
 
     def fetch(self, query: str) -> Generator[Rows, None, None]:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(query, use_prepare=False)
+        with self.cursor_after(query, use_prepare=False) as cursor:
             yield (batch := cursor.arrow_batch(_FETCHED_ROWS))
             while batch.num_rows == _FETCHED_ROWS:
                 yield (batch := cursor.arrow_batch(_FETCHED_ROWS))
@@ -58,9 +60,6 @@ class SqlServer(BindingWarehouse):
         return self.first_column(
             f"SELECT TABLE_NAME FROM {catalogue} WHERE TABLE_SCHEMA = N{literal(name)}"
         )
-
-    def quoted(self, *names: str) -> str:
-        return ".".join(f"[{name.replace(']', ']]')}]" for name in names)
 
     def amended(self, statement: str) -> str:
         # Circe spells one alias in both cases, which a case-sensitive database tells apart.
@@ -75,9 +74,6 @@ class SqlServer(BindingWarehouse):
         if state.startswith(("08", "HYT")) or isinstance(error, mssql_python.InterfaceError):
             return Failure.LOST, state or type(error).__name__
         return _FAILURES.get(number, Failure.OTHER), f"error {number}, state {state}"
-
-    def where_to_look(self) -> str:
-        return "The view sys.messages explains the number."
 
 
 def connect(source: CdmSource, stack: ExitStack) -> Engine:

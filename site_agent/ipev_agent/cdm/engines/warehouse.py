@@ -19,7 +19,6 @@ import pyarrow as pa
 from ipev_agent.cdm import sql
 from ipev_agent.cdm.engines import BATCH_ROWS, Engine, Table
 from ipev_agent.cdm.engines.address import Address
-from ipev_agent.cdm.names import quoted
 from ipev_agent.cdm.source import CdmSource
 from ipev_agent.cdm.tables import TABLES, VOCABULARY_TABLES, Kind
 from ipev_protocol.errors import Code, StepError
@@ -53,6 +52,8 @@ class Warehouse(Engine):
     product: str
     rights: str
     """What the user must be granted, to end the sentence 'The user needs'."""
+    where_to_look = "The server's query history has the details."
+    quotes = '"', '"'
     text_type: str
     number_type: str
     date_of_digits: str
@@ -97,7 +98,8 @@ class Warehouse(Engine):
         return str(error)
 
     def quoted(self, *names: str) -> str:
-        return quoted(*names)
+        left, right = self.quotes
+        return ".".join(left + name.replace(right, right * 2) + right for name in names)
 
     def qualified(self, schema: str, table: str) -> str:
         return self.quoted(*schema.split("."), table)
@@ -193,7 +195,7 @@ class Warehouse(Engine):
             message = f"{self.product} stopped a query at a limit ({code}). Raise it, and retry."
             return StepError(Code.QUERY_FAILED, message)
         if failure is Failure.OTHER:
-            message = f"A query failed on {self.product} ({code}). {self.where_to_look()}"
+            message = f"A query failed on {self.product} ({code}). {self.where_to_look}"
             return StepError(Code.QUERY_FAILED, message)
         remedy = {
             Failure.DENIED: f"The user needs {self.rights}.",
@@ -201,9 +203,6 @@ class Warehouse(Engine):
             Failure.NO_COLUMN: "Add this standard column to the CDM.",
         }[failure]
         return StepError(Code.CDM_INVALID, f"{self.product} refused: {reason}. {remedy}")
-
-    def where_to_look(self) -> str:
-        return "The server's query history has the details."
 
     def prepare(self) -> None:
         for statement in self.session_settings:
