@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from ipev_agent.cdm.cohorts import build_cohort
 from ipev_agent.cdm.connection import Cdm
-from ipev_agent.cdm.eras import derived_tables
 from ipev_agent.cdm.features.needs import OF_EVERY_STUDY
 from ipev_agent.cdm.features.queries import COLUMNS
 from ipev_agent.cdm.features.scores import concepts_by_point
@@ -43,10 +42,10 @@ def prepare_cdm(
 ) -> list[str]:
     """Make the CDM ready for a study, or refuse. Return the tables that had to be derived."""
     findings = _readiness(cdm, list(definitions), list(feature_settings), OF_EVERY_STUDY)
-    _refuse([finding for finding in findings if finding.blocking])
+    _refuse(findings)
     for finding in findings:
         log.log(logging.WARNING if finding.level == "warning" else logging.INFO, finding.text)
-    return sorted(derived_tables(cdm))
+    return sorted(cdm.derived_tables)
 
 
 def prepare_for_inspection(
@@ -57,8 +56,8 @@ def prepare_for_inspection(
     An empty table that would stop a study is read as those tools read it. Show what is returned.
     """
     findings = _readiness(cdm, list(definitions), list(feature_settings))
-    if any(finding.blocking and not finding.only_empty for finding in findings):
-        _refuse([finding for finding in findings if finding.blocking])
+    if _stops_queries(findings):
+        _refuse(findings)
     return [_softened(finding, "An agent would refuse this.") for finding in findings]
 
 
@@ -82,14 +81,17 @@ def check_cdm(cdm: Cdm, study: StudyDraft | None) -> list[Finding]:
         if finding not in findings
     ]
     findings += _metadata(cdm)
-    if study and not any(finding.blocking and not finding.only_empty for finding in findings):
+    if study and not _stops_queries(findings):
         findings += _counts(cdm, study)
     return sorted(findings, key=lambda f: ("blocking", "warning", "info").index(f.level))
 
 
-def _refuse(problems: list[Finding]) -> None:
-    if problems:
-        listed = "".join(f"\n- {problem.text}" for problem in problems)
+def _stops_queries(findings: list[Finding]) -> bool:
+    return any(finding.blocking and not finding.only_empty for finding in findings)
+
+
+def _refuse(findings: list[Finding]) -> None:
+    if listed := "".join(f"\n- {finding.text}" for finding in findings if finding.blocking):
         raise StepError(Code.CDM_INVALID, f"The CDM cannot be used as it is:{listed}")
 
 
@@ -114,7 +116,7 @@ def _readiness(
         for settings in feature_settings:
             concepts.update(settings.included_concepts, settings.excluded_concepts)
         findings += _concept_findings(cdm, concepts - {0})
-    if not any(finding.blocking and not finding.only_empty for finding in findings):
+    if not _stops_queries(findings):
         findings += dict.fromkeys(only_demographics(cdm, feature_settings))
         uses_dcsi = any(a.name == "Dcsi" for s in feature_settings for a in s.selected())
         if uses_dcsi and not any(map(len, concepts_by_point(cdm, "Dcsi"))):

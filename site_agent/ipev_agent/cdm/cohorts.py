@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from ipev_agent.cdm import sql
@@ -58,12 +59,8 @@ def _resolve_concept_sets(cdm: Cdm, definition: CohortDefinition) -> None:
         for s in definition.concept_sets()
         for i in s.expression.items
     ]
-    table = pa.table(
-        {
-            name: pa.array([int(item[number]) for item in items], pa.int64())
-            for number, name in enumerate(_ITEM_COLUMNS)
-        }
-    )
+    numbers = np.array(items, np.int64).reshape(-1, len(_ITEM_COLUMNS))
+    table = pa.table(list(numbers.T), _ITEM_COLUMNS)
     if not items:
         cdm.upload("codesets", table)
         return

@@ -47,6 +47,7 @@ class Cdm:
     def __init__(self, engine: engines.Engine) -> None:
         self.engine = engine
         self.remote = engine.remote
+        self.derived_tables: set[str] = set()  # The era tables that `derive_eras` has replaced.
         self._found: dict[str, engines.Table | None] = {}
         self._problems: dict[str, str] = {}
         self._stand_ins: dict[str, str] = {}
@@ -171,15 +172,9 @@ class Cdm:
         self.replace_table(table, f"empty_{table}")
 
     def _translate(self, statement: str) -> tuple[str, ...]:
-        statement = _SCRATCH_TABLE.sub(self._scratch_name, statement)
-        statement = _CDM_TABLE.sub(self._table_name, statement)
+        statement = _CDM_TABLE.sub(lambda m: self._name_of(m[1].lower()), statement)
+        statement = _SCRATCH_TABLE.sub(lambda m: self.engine.scratch_name(m[1].lower()), statement)
         return sql.translate(statement, self.engine.dialect)
-
-    def _scratch_name(self, match: re.Match[str]) -> str:
-        return self.engine.scratch_name(match[1].lower())
-
-    def _table_name(self, match: re.Match[str]) -> str:
-        return _SCRATCH_TABLE.sub(self._scratch_name, self._name_of(match[1].lower()))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Derive era tables by OHDSI's rule: records of one concept join unless over 30 days apart."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from ipev_agent.cdm.connection import Cdm
 
@@ -56,13 +55,6 @@ ERAS = {
     ),
 }
 
-_derived: WeakKeyDictionary[Cdm, set[str]] = WeakKeyDictionary()
-
-
-def derived_tables(cdm: Cdm) -> set[str]:
-    """The tables that this connection has derived so far."""
-    return _derived.setdefault(cdm, set())
-
 
 def has_rows(cdm: Cdm, qualified_table: str) -> bool:
     return cdm.fetch(f"SELECT TOP 1 1 AS one_row FROM {qualified_table}").num_rows > 0
@@ -103,5 +95,5 @@ def derive_eras(cdm: Cdm, table: str) -> bool:
     if not has_rows(cdm, f"#derived_{table}"):
         return False
     cdm.replace_table(table, f"derived_{table}")
-    derived_tables(cdm).add(table)
+    cdm.derived_tables.add(table)
     return True

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ipev_agent.cdm import sql
 from ipev_agent.cdm.connection import Cdm
-from ipev_agent.cdm.eras import ERAS, GAP_DAYS, derive_eras, derived_tables, has_rows
+from ipev_agent.cdm.eras import ERAS, GAP_DAYS, derive_eras, has_rows
 from ipev_agent.cdm.features.needs import columns_read
 from ipev_agent.cdm.tables import ESSENTIAL_TABLES, TABLES, VOCABULARY_TABLES
 from ipev_protocol.atlas import CohortDefinition
@@ -111,7 +111,7 @@ def scratch_refusal(cdm: Cdm) -> Finding | None:
 
 
 def _check(cdm: Cdm, table: str, columns: set[str], derive: bool) -> Iterator[Finding]:
-    if table not in derived_tables(cdm):
+    if table not in cdm.derived_tables:
         if problems := list(unreadable(cdm, table, set())):
             yield from problems
             return
@@ -120,7 +120,7 @@ def _check(cdm: Cdm, table: str, columns: set[str], derive: bool) -> Iterator[Fi
             yield from unreadable(cdm, table, columns)
         if not filled:
             yield from _derive(cdm, table) if derive and table in ERAS else [_empty(cdm, table)]
-    if table in derived_tables(cdm):
+    if table in cdm.derived_tables:
         yield Finding(
             "info",
             f"The table {table} is {_state(cdm, table)}, so it is derived from "
