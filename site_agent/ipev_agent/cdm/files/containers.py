@@ -8,7 +8,6 @@ import zlib
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
-from typing import Protocol
 
 import duckdb
 
@@ -26,15 +25,9 @@ _PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 _NEAR_MISS = r"(.*\.|(cdm|omop)_)?{table}([ _(]*(part)?[_-]*\d|[ .-])"
 
 
-class Container(Protocol):
-    def shards(self, table: str) -> list[Shard]: ...
-
-    def change_marks(self) -> list[str]: ...
-
-
 def open_container(
     database: duckdb.DuckDBPyConnection, path: Path, schema: str | None, marker: str, work: Path
-) -> Container:
+) -> "Folder | DatabaseFile":
     """`marker` is a table by which the right container is known."""
     try:
         if path.is_dir():

@@ -6,8 +6,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -31,7 +30,6 @@ class Shard:
     """SQL that reads files like this one, with `{}` in place of their names."""
     columns: tuple[tuple[str, str, str], ...]
     """Each column's name as a CDM spells it, its name in the relation, and its type there."""
-    decimal_comma: bool = field(default=False, kw_only=True)
 
     @classmethod
     def described(
@@ -179,17 +177,7 @@ def csv_shard(
         f"max_line_size = {MAX_LINE_BYTES})"
     )
     columns = tuple((name, f"c{number}", "VARCHAR") for number, name in enumerate(names))
-    return TextShard(
-        label,
-        _exact(path),
-        reader,
-        columns,
-        path,
-        line,
-        separator,
-        quote,
-        decimal_comma=separator == ";",
-    )
+    return TextShard(label, _exact(path), reader, columns, path, line, separator, quote)
 
 
 def _headers(table: str, lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
@@ -215,8 +203,6 @@ def _is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[TextIO]:
+def _open(path: Path) -> TextIO:
     opener: Any = gzip.open if _is_gzip(path) else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
-        yield file
+    return opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="")

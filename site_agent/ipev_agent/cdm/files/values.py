@@ -37,19 +37,14 @@ def _date(pattern: str, *formats: str) -> str:
 
 
 _YEAR = r"[12]\d\d\d"
-_PLAIN_DATE = "COALESCE({})".format(
-    ", ".join(
-        [
-            "CASE WHEN {0} LIKE '____-__-__' THEN TRY_CAST({0} AS DATE) END",
-            _date(r"\d\d\d\d[-/.]\d\d?[-/.]\d\d?", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
-            _date(rf"{_YEAR}\d\d\d\d(?:\.0)?", "%Y%m%d", "%Y%m%d.0"),
-            _date(
-                rf"\d\d?[- ]?[A-Za-z]+[- ]?{_YEAR}", "%d%b%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y"
-            ),
-            _date(rf"[A-Za-z]+ \d\d?, {_YEAR}", "%b %d, %Y", "%B %d, %Y"),
-        ]
-    )
+_PLAIN_SHAPES = (
+    "CASE WHEN {0} LIKE '____-__-__' THEN TRY_CAST({0} AS DATE) END",
+    _date(r"\d\d\d\d[-/.]\d\d?[-/.]\d\d?", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
+    _date(rf"{_YEAR}\d\d\d\d(?:\.0)?", "%Y%m%d", "%Y%m%d.0"),
+    _date(rf"\d\d?[- ]?[A-Za-z]+[- ]?{_YEAR}", "%d%b%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y"),
+    _date(rf"[A-Za-z]+ \d\d?, {_YEAR}", "%b %d, %Y", "%B %d, %Y"),
 )
+_PLAIN_DATE = f"COALESCE({', '.join(_PLAIN_SHAPES)})"
 _YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]{_YEAR}"
 _DAY_FIRST = _date(_YEAR_LAST, "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")
 _MONTH_FIRST = _date(_YEAR_LAST, "%m/%d/%Y", "%m-%d-%Y")
@@ -200,7 +195,9 @@ def _find_spellings(
         ):
             continue
         others = _OTHER_DATES if kind == "date" else ()
-        if kind == "number" and all(shard.decimal_comma for shard in shards):
+        if kind == "number" and all(
+            isinstance(s, TextShard) and s.separator == ";" for s in shards
+        ):
             others = (_DECIMAL_COMMA,)
         outcomes = {way: _failures(database, shards, column, kind, way) for way in others}
         fitting = [way for way, failed in outcomes.items() if not failed]
