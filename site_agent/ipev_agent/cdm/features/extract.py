@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -98,12 +99,12 @@ class _Extraction:
         self.hashed: list[tuple[np.ndarray, np.ndarray]] = []  # ids, and the concepts behind them
 
     def run(self) -> Covariates:
-        readers = {
+        readers: dict[Shape, Callable] = {
             Shape.PERSON_CONCEPT: self._read_demographics,
             Shape.PERSON_NUMBER: self._read_demographics,
             Shape.PERSON_CATEGORY: self._read_demographics,
             Shape.VALUE_AS_CONCEPT: self._read_coded_results,
-            Shape.INPATIENT: self._read_inpatient,
+            Shape.INPATIENT: partial(self._read_concepts, join=queries.DURING_INPATIENT_VISIT),
             Shape.VALUE: self._read_values,
             Shape.RECORD_COUNT: self._read_counts,
             Shape.CONCEPT_COUNT: self._read_counts,
@@ -161,9 +162,6 @@ class _Extraction:
     def _read_demographics(self, _table: str, analyses: list[Analysis]) -> None:
         for analysis in analyses:
             self._add(analysis, self.demographics.numbers(analysis, self.passes))
-
-    def _read_inpatient(self, table: str, analyses: list[Analysis]) -> None:
-        self._read_concepts(table, analyses, queries.DURING_INPATIENT_VISIT)
 
     def _read_concepts(self, table: str, analyses: list[Analysis], join: str = "") -> None:
         items = self._items(analyses, self._records(table, analyses, join))

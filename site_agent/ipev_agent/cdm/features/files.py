@@ -20,14 +20,8 @@ _INDEX = {
     "cohort_start_date": pa.date32(),
     "cohort_end_date": pa.date32(),
 }
-_OUTPUT = pa.schema(
-    pa.field(name, kind, nullable=False)
-    for name, kind in (
-        ("row_id", pa.int64()),
-        ("covariate_id", pa.int64()),
-        ("value", pa.float64()),
-    )
-)
+_WRITTEN = {"row_id": pa.int64(), "covariate_id": pa.int64(), "value": pa.float64()}
+_OUTPUT = pa.schema(pa.field(name, kind, nullable=False) for name, kind in _WRITTEN.items())
 _ROWS_AT_ONCE = 10_000
 
 

@@ -45,12 +45,7 @@ def concept_names(cdm: Cdm, concept_ids: Iterable[int]) -> dict[int, str]:
 
 def descendant_pairs(cdm: Cdm, concept_ids: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
     """Ancestors and descendants. A concept is its own descendant only if the table says so."""
-    pairs = for_concepts(
-        cdm,
-        concept_ids,
-        """SELECT a.ancestor_concept_id, a.descendant_concept_id
-        FROM #concepts w JOIN @vocab.concept_ancestor a ON a.ancestor_concept_id = w.concept_id""",
-    ).drop_null()
+    pairs = _relatives(cdm, concept_ids, "ancestor", "descendant")
     return pairs[0].to_numpy(), pairs[1].to_numpy()
 
 
@@ -74,17 +69,17 @@ def concept_filter(cdm: Cdm, settings: FeatureSettings) -> ConceptFilter:
 
 def group_pairs(cdm: Cdm, era_table: str, concepts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each of these era concepts, beside each of its ancestors that may stand for a group."""
-    pairs = for_concepts(
-        cdm,
-        concepts,
-        """SELECT a.descendant_concept_id, a.ancestor_concept_id
-        FROM #concepts w
-        JOIN @vocab.concept_ancestor a ON a.descendant_concept_id = w.concept_id""",
-    ).drop_null()
+    pairs = _relatives(cdm, concepts, "descendant", "ancestor")
     candidates = pc.unique(pairs[1]).to_numpy()
     groups = (_drug_groups if era_table == "drug_era" else _condition_groups)(cdm, candidates)
     pairs = pairs.filter(pc.is_in(pairs[1], groups["concept_id"].combine_chunks()))
     return pairs[0].to_numpy(), pairs[1].to_numpy()
+
+
+def _relatives(cdm: Cdm, concept_ids: Iterable[int], own: str, other: str) -> pa.Table:
+    query = f"""SELECT a.{own}_concept_id, a.{other}_concept_id
+        FROM #concepts w JOIN @vocab.concept_ancestor a ON a.{own}_concept_id = w.concept_id"""
+    return for_concepts(cdm, concept_ids, query).drop_null()
 
 
 def _drug_groups(cdm: Cdm, candidates: np.ndarray) -> pa.Table:
