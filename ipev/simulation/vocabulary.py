@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from ipev_protocol.releases.values import FIRST_LOCAL_CONCEPT
 
@@ -100,24 +101,14 @@ class Lab(NamedTuple):
 
 
 def _rows(name: str) -> list[dict[str, str]]:
+    """Empty cells are left out, so that they take their defaults."""
     with Path(__file__).with_name(name).open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+        return [{key: cell for key, cell in row.items() if cell} for row in csv.DictReader(file)]
 
 
 def _real_concepts() -> list[Concept]:
-    return [
-        Concept(
-            row["kind"],
-            int(row["id"]),
-            row["name"],
-            tuple(map(int, row["parents"].split())),
-            row["code"],
-            float(row["share"] or 0),
-            row["theme"],
-            int(row["follows"] or 0),
-        )
-        for row in _rows("concepts.csv")
-    ]
+    rows = [row | {"parents": row.get("parents", "").split()} for row in _rows("concepts.csv")]
+    return TypeAdapter(list[Concept]).validate_python(rows)
 
 
 class Vocabulary:
@@ -143,14 +134,8 @@ class Vocabulary:
             [self.position[c.parents[0] if c.kind == "product" else c.id] for c in self.concepts]
         )
         self.labs = {c.id: Lab(8645, 10, 40) for c in self.concepts if c.kind == "measurement"}
-        for row in _rows("labs.csv"):
-            self.labs[int(row["id"])] = Lab(
-                int(row["unit"]),
-                float(row["low"]),
-                float(row["high"]),
-                int(row["moved_by"]),
-                float(row["shift"]),
-            )
+        real_labs = {row.pop("id"): row for row in _rows("labs.csv")}
+        self.labs |= TypeAdapter(dict[int, Lab]).validate_python(real_labs)
         self.ancestors: dict[int, dict[int, tuple[int, int]]] = {}
         self._descendants: dict[int, list[int]] = {}
         for concept in self.concepts:
