@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from ipev_client.client import Client, Unreachable
 
+from ipev_client.client import Client, Unreachable
 from ipev_coordinator.operator.server import free_port
 from ipev_protocol.errors import IpevError
 from ipev_protocol.transport import wire

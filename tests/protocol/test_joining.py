@@ -4,15 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from ipev_client.client import Client, Unreachable
-from ipev_protocol.trust.keys import create_key, load_key
 from sqlalchemy import update
 
 from ipev.lead import Lead
+from ipev_client.client import Client, Unreachable
 from ipev_coordinator.operator.setup import invite_lead, revoke_lead
 from ipev_coordinator.store.tables import invitations
 from ipev_protocol.errors import IpevError
 from ipev_protocol.trust.joining import Invitation, checked_address, enrolment_for
+from ipev_protocol.trust.keys import create_key, load_key
 from ipev_protocol.trust.signing import fingerprint, public_key
 from tests.coordinator.builders import draft, join, refused
 from tests.coordinator.databases import on_both_databases

@@ -10,10 +10,10 @@ from datetime import datetime, timedelta
 import pytest
 import requests
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from ipev_client.client import Client, Unreachable
 from limits import parse
 from requests_http_signature import HTTPSignatureAuth
 
+from ipev_client.client import Client, Unreachable
 from ipev_coordinator.app import create_app
 from ipev_coordinator.http import authentication
 from ipev_coordinator.settings import load_settings

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
-from ipev_client.client import Unreachable
 
 from ipev.lead import Lead
+from ipev_client.client import Unreachable
 from ipev_coordinator.app import create_app
 from ipev_coordinator.operator.certificates import create_authority, issue_server_certificate
 from ipev_coordinator.operator.health import check_health
