@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from ipev_protocol.planning.plan import Step, plan_network
 from ipev_protocol.planning.progress import Progress
@@ -57,17 +58,52 @@ class SiteStatus:
         return "done"
 
 
-def summarise(study: Study, progress: Progress, sites: SiteList) -> list[SiteStatus]:
-    enrolled = {site.key: site for site in sites.sites}
-    return [
-        SiteStatus(
-            site,
-            steps,
-            last_contact(enrolled.get(study.sites[site].key or "")),
-            _held_up(study, site, sites.standing),
-        )
-        for site, steps in plan_network(study, progress).items()
-    ]
+class StudyStatus(NamedTuple):
+    study: Study
+    sites: list[SiteStatus]
+
+    @property
+    def total(self) -> int:
+        return sum(len(site.steps) for site in self.sites)
+
+    @property
+    def left(self) -> int:
+        return sum(site.left for site in self.sites)
+
+    @property
+    def kinds(self) -> list[StepKind]:
+        return kinds_among(step.kind for site in self.sites for step in site.steps)
+
+    @property
+    def failures(self) -> list[Step]:
+        return [step for site in self.sites for step in site.failures]
+
+    @property
+    def is_running(self) -> bool:
+        return self.left > 0 and not (self.study.withdrawn or self.study.has_expired)
+
+    @property
+    def overall(self) -> str:
+        if self.study.withdrawn or self.study.has_expired:
+            return "withdrawn" if self.study.withdrawn else f"expired on {self.study.expires}"
+        if not self.left:
+            return "finished"
+        if all(site.held_up for site in self.sites if site.left):
+            return "waiting for approval"
+        return f"steps to go: {self.left:,}"
+
+    @property
+    def headline(self) -> str:
+        until = f" (expires {self.study.expires})" if self.is_running else ""
+        return f"{self.study.name} version {self.study.version}: {self.overall}{until}"
+
+
+def summarise(study: Study, progress: Progress, sites: SiteList) -> StudyStatus:
+    enrolled, statuses = {site.key: site for site in sites.sites}, []
+    for site, steps in plan_network(study, progress).items():
+        contact = last_contact(enrolled.get(study.sites[site].key or ""))
+        statuses.append(SiteStatus(site, steps, contact, _held_up(study, site, sites.standing)))
+    return StudyStatus(study, statuses)
 
 
 def _held_up(study: Study, site: str, standing: Standing | None) -> str:
@@ -83,14 +119,8 @@ def _held_up(study: Study, site: str, standing: Standing | None) -> str:
     return since + f"; it needs {needed}" * unknown
 
 
-def overall(study: Study, statuses: list[SiteStatus]) -> str:
-    if study.withdrawn or study.has_expired:
-        return "withdrawn" if study.withdrawn else f"expired on {study.expires}"
-    if not (busy := [each for each in statuses if each.left]):
-        return "finished"
-    if all(each.held_up for each in busy):
-        return "waiting for approval"
-    return f"steps to go: {sum(each.left for each in busy):,}"
+def may_retry(steps: Iterable[Step]) -> bool:
+    return any(step.code and step.code.may_retry for step in steps)
 
 
 def why_empty(step: Step) -> str:

@@ -14,8 +14,7 @@ from ipev_protocol.versions import release_needed
 
 if TYPE_CHECKING:
     from ipev.lead import Lead
-    from ipev_coordinator.status import SiteStatus
-    from ipev_protocol.study.definition import Study, StudyDraft
+    from ipev_coordinator.status import StudyStatus
     from ipev_protocol.transport.wire import Verdict
 
 app = typer.Typer(help="Write, post and follow studies.")
@@ -51,24 +50,21 @@ def check(file: StudyFile, site: MoreSites = None) -> None:
     from ipev_coordinator.status import kinds_among
 
     draft = with_sites(read_study(file), site or [], {})
-    work = workload(draft if draft.sites else with_sites(draft, _example_sites(draft), {}))
+    examples = list(draft.contributors or EXAMPLE_SITES)
+    work = workload(draft if draft.sites else with_sites(draft, examples, {}))
     print(f"{draft.name} is valid.")
     print(f"Each site builds {len(draft.cohorts)} cohorts, and counts in bands of {draft.k}.")
     print(f"It runs at sites with ipev {release_needed(draft)} or later.")
     if not draft.sites:
         print("It names no sites yet. With these, the steps would be:")
-    kinds = kinds_among(sum(work.values(), Counter()))
+    total = sum(work.values(), Counter())
+    kinds = kinds_among(total)
     print()
     print_table(
         ["Site", *map(str.capitalize, kinds)],
         [[name, *(f"{steps[kind]:,}" for kind in kinds)] for name, steps in work.items()],
     )
-    total = sum(work.values(), Counter())
     print(f"\nIn all: {total['develop']:,} models and {total['validate']:,} validations.")
-
-
-def _example_sites(draft: "StudyDraft") -> list[str]:
-    return list(draft.contributors or EXAMPLE_SITES)
 
 
 @app.command()
@@ -112,17 +108,16 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
     for place, each in enumerate(names):
         if place:
             print()
-        _print_status(lead, each)
+        _print_status(lead.status(each))
 
 
-def _print_status(lead: "Lead", name: str) -> None:
-    from ipev_coordinator.status import kinds_among, some_of
+def _print_status(status: "StudyStatus") -> None:
+    from ipev_coordinator.status import may_retry, some_of
 
-    study, statuses = lead.status(name)
-    print(_headline(study, statuses), end="\n\n")
-    kinds = kinds_among(step.kind for each in statuses for step in each.steps)
+    print(status.headline, end="\n\n")
+    name, kinds = status.study.name, status.kinds
     rows = []
-    for each in statuses:
+    for each in status.sites:
         done = [
             f"{sum(step.state == 'done' for step in steps)}/{len(steps)}" if steps else "-"
             for steps in map(each.of_kind, kinds)
@@ -131,28 +126,17 @@ def _print_status(lead: "Lead", name: str) -> None:
     print_table(["Site", *map(str.capitalize, kinds), "Last contact", "Now"], rows)
 
     notes = []
-    for each in statuses:
-        waiting = tuple(other.site for other in statuses if each.site in other.waiting_for)
+    for each in status.sites:
+        waiting = tuple(other.site for other in status.sites if each.site in other.waiting_for)
         if waiting and each.next_step:
             notes.append(f"{each.site} is awaited by {some_of(waiting)}.")
         for code in dict.fromkeys(step.code for step in each.failures):
             labels = tuple(step.label for step in each.failures if step.code == code)
             notes.append(f"{each.site} answered {code} to: {some_of(labels)}.")
-    if any(step.code and step.code.may_retry for each in statuses for step in each.failures):
+    if may_retry(status.failures):
         notes.append(f"A site's own log says why. Once it is mended: ipev study retry {name}")
     if notes:
         print("", *notes, sep="\n")
-
-
-def _headline(study: "Study", statuses: "list[SiteStatus]") -> str:
-    from ipev_coordinator.status import overall
-
-    until = f" (expires {study.expires})" if _is_running(study, statuses) else ""
-    return f"{study.name} version {study.version}: {overall(study, statuses)}{until}"
-
-
-def _is_running(study: "Study", statuses: "list[SiteStatus]") -> bool:
-    return not (study.withdrawn or study.has_expired) and any(each.left for each in statuses)
 
 
 @app.command("open")
@@ -203,7 +187,7 @@ def results(
     if wait:
         _wait_for_the_end(lead, name)
     documents = lead.documents(name)
-    print(_headline(*lead.status(name)))
+    print(lead.status(name).headline)
     print(f"Verified the signatures of {len(documents):,} documents.")
     write_results(documents, out, lead.key)
     print(f"Wrote {out / 'report.html'}.")
@@ -215,9 +199,9 @@ def _wait_for_the_end(lead: "Lead", name: str) -> None:
     shown = None
     while True:
         try:
-            if not _is_running(*(status := lead.status(name))):
+            if not (status := lead.status(name)).is_running:
                 return
-            news = _headline(*status)
+            news = status.headline
         except Unreachable as error:
             news = str(error)
         if news != shown:

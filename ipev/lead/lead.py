@@ -13,7 +13,7 @@ from ipev.lead import amending
 from ipev.lead.following import FollowedStudy
 from ipev.lead.records import Records
 from ipev_client.client import Client
-from ipev_coordinator.status import SiteStatus, summarise
+from ipev_coordinator.status import StudyStatus, summarise
 from ipev_protocol.document import Document, Name
 from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.planning.plan import plan_network
@@ -122,9 +122,9 @@ class Lead:
     def site_list(self, study: Study) -> wire.SiteList:
         return self.client.call("/sites", wire.SiteList, study=study.id)
 
-    def status(self, name: str) -> tuple[Study, list[SiteStatus]]:
+    def status(self, name: str) -> StudyStatus:
         study, progress = self.progress(name)
-        return study, summarise(study, progress, self.site_list(study))
+        return summarise(study, progress, self.site_list(study))
 
     def confirmed(self) -> dict[str, str]:
         return self._records.confirmed()

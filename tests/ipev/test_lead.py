@@ -4,7 +4,6 @@ import pytest
 from sqlalchemy import func, update
 
 from ipev.lead import Lead, amending, following
-from ipev_coordinator.status import overall
 from ipev_coordinator.store.tables import documents
 from ipev_protocol.errors import Code, IpevError, Untrusted
 from ipev_protocol.transport import wire
@@ -97,7 +96,7 @@ def test_a_new_version_waits_for_approval_until_a_site_says_otherwise(lead, a, b
     a.client.listing({study.id: 1})
     posted = f"waiting for approval since {datetime.now(UTC):%Y-%m-%d}"
     assert all(each.doing.startswith(posted) for each in lead.status("demo")[1])
-    assert overall(*lead.status("demo")) == "waiting for approval"
+    assert lead.status("demo").overall == "waiting for approval"
     a.client.listing({study.id: 2})
     b.work(lead)  # It never polls, as if it carried files.
     assert [each.doing for each in lead.status("demo")[1]] == ["describe hf", "waiting for a"]

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from flask import abort, g
 
 from ipev_coordinator.http.context import current
+from ipev_coordinator.status import StudyStatus, summarise
 from ipev_coordinator.store import feeds, members
 from ipev_coordinator.store.members import Caller, StudyLead
-from ipev_protocol.planning.progress import Progress
-from ipev_protocol.study.definition import Study
 from ipev_protocol.transport.wire import SiteList, StudyHead
 from ipev_protocol.trust.signing import Envelope
 
@@ -35,5 +34,6 @@ def envelopes(study_id: str) -> Iterator[Envelope]:
     return feeds.every_document(current().database, head.lead, head.id)
 
 
-def progress_of(study_id: str) -> tuple[Study, Progress]:
-    return current().intake.progress_of(my_study(study_id).id)
+def status_of(study_id: str) -> StudyStatus:
+    study, progress = current().intake.progress_of(my_study(study_id).id)
+    return summarise(study, progress, my_sites(study_id))

@@ -5,17 +5,10 @@ from typing import Any, NamedTuple
 
 from flask import render_template
 
-from ipev_coordinator.status import (
-    SiteStatus,
-    kinds_among,
-    last_contact,
-    overall,
-    some_of,
-    summarise,
-    why_empty,
-)
-from ipev_coordinator.web.access import my_sites, my_studies, progress_of
+from ipev_coordinator.status import SiteStatus, last_contact, may_retry, some_of, why_empty
+from ipev_coordinator.web.access import my_sites, my_studies, status_of
 from ipev_coordinator.web.blueprint import pages
+from ipev_protocol.releases.kinds import StepKind
 
 MOST_FAILURES_SHOWN = 100
 
@@ -31,7 +24,7 @@ class Square(NamedTuple):
 
 @pages.get("/")
 def studies() -> str:
-    return render_template("studies.html", rows=[_overview(head.id) for head in my_studies()])
+    return render_template("studies.html", rows=[status_of(head.id) for head in my_studies()])
 
 
 @pages.get("/sites")
@@ -51,34 +44,20 @@ def progress(study_id: str) -> str:
     return render_template("progress.html", **_progress(study_id))
 
 
-def _overview(study_id: str) -> dict[str, Any]:
-    study, progress = progress_of(study_id)
-    statuses = summarise(study, progress, my_sites(study_id))
-    total = sum(len(status.steps) for status in statuses)
-    return {
-        "study": study,
-        "statuses": statuses,
-        "overall": overall(study, statuses),
-        "settled": total - sum(status.left for status in statuses),
-        "total": total,
-    }
-
-
 def _progress(study_id: str) -> dict[str, Any]:
-    overview = _overview(study_id)
-    statuses = overview["statuses"]
-    kinds = kinds_among(step.kind for status in statuses for step in status.steps)
-    failures = [step for status in statuses for step in status.failures]
-    return overview | {
-        "kinds": kinds,
-        "squares": [[_square(status, kind) for kind in kinds] for status in statuses],
+    status = status_of(study_id)
+    kinds, failures = status.kinds, status.failures
+    return {
+        "study": status.study,
+        "status": status,
+        "squares": [[_square(site, kind) for kind in kinds] for site in status.sites],
         "failures": failures[:MOST_FAILURES_SHOWN],
         "more_failures": len(failures[MOST_FAILURES_SHOWN:]),
-        "may_retry": any(step.code.may_retry for step in failures),
+        "may_retry": may_retry(failures),
     }
 
 
-def _square(status: SiteStatus, kind: str) -> Square | None:
+def _square(status: SiteStatus, kind: StepKind) -> Square | None:
     if not (steps := status.of_kind(kind)):
         return None
     states = Counter(step.state for step in steps)
@@ -92,5 +71,5 @@ def _square(status: SiteStatus, kind: str) -> Square | None:
     if look == "ready" and status.held_up:
         look = "waiting"
     elif look == "done" and empty:
-        look = "failed" if any(step.code and step.code.may_retry for step in steps) else "withheld"
+        look = "failed" if may_retry(steps) else "withheld"
     return Square(look, states["done"], len(steps), words)
