@@ -17,7 +17,7 @@ from ipev_coordinator.settings import Settings
 from ipev_coordinator.store.database import Database
 from ipev_coordinator.store.intake import Intake
 from ipev_coordinator.store.refusal import Refusal
-from ipev_coordinator.web import pages
+from ipev_coordinator.web.pages import pages
 from ipev_protocol.errors import Untrusted
 from ipev_protocol.transport import wire
 from ipev_protocol.trust.signing import fingerprint

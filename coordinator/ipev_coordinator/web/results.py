@@ -1,21 +1,20 @@
-"""A study's results so far, and its downloads. Each view imports the libraries that it needs."""
+"""A study's results so far, and its downloads. `pages` gives these views their addresses."""
 
 import zipfile
 from collections import OrderedDict
-from dataclasses import asdict, fields
-from importlib.resources import files
+from dataclasses import asdict
 from tempfile import TemporaryFile
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Response, abort, current_app, render_template, request, send_file, url_for
 
+from ipev_coordinator.results import Results, figures, folder, report
+from ipev_coordinator.results.tables.exports import exports, model_text
+from ipev_coordinator.results.tables.network import verify
+from ipev_coordinator.results.tables.spreadsheets import TABLES, as_csv
+from ipev_coordinator.results.tables.views import View, choices
 from ipev_coordinator.web.access import envelopes, my_study
-from ipev_coordinator.web.blueprint import pages
-
-if TYPE_CHECKING:
-    from ipev_coordinator.results import Results
-    from ipev_coordinator.results.tables.views import View
 
 MEDIA_TYPES = {
     "csv": "text/csv",
@@ -30,14 +29,11 @@ MOST_KEPT = 3
 _VERIFYING = Lock()
 
 
-def _results(study_id: str) -> tuple["Results", int]:
+def _results(study_id: str) -> tuple[Results, int]:
     """The results, and the cursor that they are from.
 
     A page's figures ask for the page's own cursor, so they agree with it while a study runs.
     """
-    from ipev_coordinator.results import Results
-    from ipev_coordinator.results.tables.network import verify
-
     head = my_study(study_id)
     kept = current_app.extensions.setdefault("ipev_results", OrderedDict())
     with _VERIFYING:
@@ -52,36 +48,27 @@ def _results(study_id: str) -> tuple["Results", int]:
         return kept[key], key[1] or 0
 
 
-def _view(results: "Results") -> "View":
-    from ipev_coordinator.results.tables.views import View, choices
-
+def _view(results: Results) -> View:
     asked: dict[str, Any] = {}
     allowed = choices(results.network)
-    for name in (field.name for field in fields(View)):
+    for name in View.columns():
         if text := request.args.get(name):
             spellings = {str(each).lower(): each for each in allowed[name]}
             asked[name] = spellings.get(text.lower(), text[:100])
     return results.view(**asked)
 
 
-@pages.get("/studies/<study_id>/results")
 def results(study_id: str) -> str:
-    from ipev_coordinator.results import report
-    from ipev_coordinator.results.figures import available
-    from ipev_coordinator.results.folder import DOCUMENTS, FORMATS
-    from ipev_coordinator.results.tables.exports import exports
-    from ipev_coordinator.results.tables.spreadsheets import TABLES
-
     found, cursor = _results(study_id)
     view = _view(found)
     place: dict[str, Any] = {"study_id": study_id, "at": cursor, **asdict(view)}
     pictures = {}
-    for name in available(found, view):
-        links = {kind: url_for(".figure", name=name, kind=kind, **place) for kind in FORMATS}
+    for name in figures.available(found, view):
+        links = {kind: url_for(".figure", name=name, kind=kind, **place) for kind in folder.FORMATS}
         pictures[name] = (links["svg"], links)
     downloads = {
         name.rpartition("/")[2]: url_for(".download", name=name, **place)
-        for name in ("results.zip", "report.html", *TABLES, DOCUMENTS)
+        for name in ("results.zip", "report.html", *TABLES, folder.DOCUMENTS)
     }
     home = url_for(".study", study_id=study_id)
     addresses = {"models": f"{home}/models/", "figures": f"{home}/figures/", "downloads": downloads}
@@ -89,38 +76,22 @@ def results(study_id: str) -> str:
     return render_template("results.html", study=found.study, body=body, cursor=cursor)
 
 
-@pages.get("/studies/<study_id>/news")
-def news(study_id: str) -> str:
-    is_stale = my_study(study_id).cursor != request.args.get("at", type=int)
-    return render_template("news.html") if is_stale else ""
-
-
-@pages.get("/studies/<study_id>/figures/<name>.<any(svg, png, pdf):kind>")
 def figure(study_id: str, name: str, kind: str) -> Response:
-    from ipev_coordinator.results.figures import draw
-
     found, _ = _results(study_id)
-    content = draw(name, found, _view(found)).render(kind)
+    content = figures.draw(name, found, _view(found)).render(kind)
     response = Response(content, mimetype=MEDIA_TYPES[kind])
     # Matplotlib styles an SVG inline. The figure still may run no script and load nothing.
     response.headers["Content-Security-Policy"] = "default-src 'none'; style-src 'unsafe-inline'"
     return response
 
 
-@pages.get("/studies/<study_id>/models/<name>")
 def model(study_id: str, name: str) -> Response:
-    from ipev_coordinator.results.tables.exports import exports, model_text
-
     network = _results(study_id)[0].network
     export = exports(network).get(name) or abort(404)
     return _attachment(name, model_text(network, export))
 
 
-@pages.get("/studies/<study_id>/files/<path:name>")
 def download(study_id: str, name: str) -> Response:
-    from ipev_coordinator.results import folder
-    from ipev_coordinator.results.tables.spreadsheets import TABLES, as_csv
-
     found, _ = _results(study_id)
     if name in TABLES:
         return _attachment(name, as_csv(TABLES[name](found)))
@@ -147,15 +118,5 @@ def _attachment(path: str, content: Any) -> Response:
     return response
 
 
-@pages.get("/report.css")
-def style() -> Response:
-    """Read by its path, since importing the report would load pandas for every page."""
-    path = files("ipev_coordinator") / "results" / "report" / "static" / "report.css"
-    return Response(path.read_bytes(), mimetype="text/css")
-
-
-@pages.get("/report.js")
 def script() -> Response:
-    from ipev_coordinator.results import report
-
     return Response(report.script(), mimetype="text/javascript")

@@ -1,16 +1,20 @@
-"""The lead's studies and sites, and a study's progress."""
+"""Every page's address, and the pages that need no pandas: studies, sites and progress."""
 
 from collections import Counter
+from importlib import import_module
+from importlib.resources import files
 from typing import Any, NamedTuple
 
-from flask import render_template
+from flask import Blueprint, Response, render_template, request
 
 from ipev_coordinator.status import SiteStatus, last_contact, may_retry, some_of, why_empty
-from ipev_coordinator.web.access import my_sites, my_studies, status_of
-from ipev_coordinator.web.blueprint import pages
+from ipev_coordinator.web.access import my_sites, my_studies, my_study, signed_in_lead, status_of
+from ipev_protocol.errors import IpevError
 from ipev_protocol.releases.kinds import StepKind
 
 MOST_FAILURES_SHOWN = 100
+
+pages = Blueprint("pages", __name__, template_folder="templates", static_folder="static")
 
 
 class Square(NamedTuple):
@@ -20,6 +24,37 @@ class Square(NamedTuple):
     done: int
     total: int
     words: list[str]
+
+
+@pages.context_processor
+def _who() -> dict[str, str]:
+    return {"lead_name": signed_in_lead().name}
+
+
+@pages.errorhandler(IpevError)
+def _explain(error: IpevError) -> tuple[str, int]:
+    return render_template("problem.html", message=str(error)), 400
+
+
+@pages.errorhandler(404)
+def _not_found(_: Exception) -> tuple[str, int]:
+    return render_template("problem.html", message="You have no such study or file."), 404
+
+
+def _results_page(path: str, name: str) -> None:
+    """The views in `results` load pandas and matplotlib, and so wait for their first request."""
+
+    def view(**arguments: str) -> Response | str:
+        return getattr(import_module("ipev_coordinator.web.results"), name)(**arguments)
+
+    pages.add_url_rule(path, name, view)
+
+
+_results_page("/studies/<study_id>/results", "results")
+_results_page("/studies/<study_id>/figures/<name>.<any(svg, png, pdf):kind>", "figure")
+_results_page("/studies/<study_id>/models/<name>", "model")
+_results_page("/studies/<study_id>/files/<path:name>", "download")
+_results_page("/report.js", "script")
 
 
 @pages.get("/")
@@ -42,6 +77,19 @@ def study(study_id: str) -> str:
 def progress(study_id: str) -> str:
     """The part of the study's page that keeps itself up to date."""
     return render_template("progress.html", **_progress(study_id))
+
+
+@pages.get("/studies/<study_id>/news")
+def news(study_id: str) -> str:
+    is_stale = my_study(study_id).cursor != request.args.get("at", type=int)
+    return render_template("news.html") if is_stale else ""
+
+
+@pages.get("/report.css")
+def style() -> Response:
+    """Read by its path, since importing the report would load pandas for every page."""
+    path = files("ipev_coordinator") / "results" / "report" / "static" / "report.css"
+    return Response(path.read_bytes(), mimetype="text/css")
 
 
 def _progress(study_id: str) -> dict[str, Any]:
