@@ -23,9 +23,9 @@ class FigureKind(NamedTuple):
 
 
 FIGURES = {
-    "heatmap": FigureKind("Each model at each site", heatmaps.plain),
+    "heatmap": FigureKind("Each model at each site", heatmaps.models),
     "heatmap-difference": FigureKind(
-        "Difference from the site's own model", heatmaps.difference, "own"
+        "Difference from the site's own model", partial(heatmaps.models, difference=True), "own"
     ),
     "forest": FigureKind(
         "Forest plots of AUROC and calibration slope", forests.by_site, "external"

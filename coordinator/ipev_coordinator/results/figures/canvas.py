@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
@@ -120,6 +121,16 @@ class Canvas(Figure):
         style.setdefault("va", "center_baseline")
         text = printable(text).replace("−", MINUS)
         self.text(x, y, text, transform=self.inches, parse_math=False, **style)
+
+    def write_sideways(self, x: float, y: float, text: str, turn: int = 90, **style: Any) -> None:
+        self.write(x, y, text, ha="center", va="center", rotation=turn, **style)
+
+    def write_column(self, right: float, top: float, step: float, texts: Iterable[str]) -> None:
+        for row, text in enumerate(texts):
+            self.write(right, top + step * (row + 0.5), text, ha="right", size=SMALL)
+
+    def shapes(self, corners: Sequence[Sequence[tuple[float, float]]], **style: Any) -> None:
+        self.add_artist(PolyCollection(corners, transform=self.inches, **style))
 
     def panel(self, x: float, y: float, width: float, height: float) -> Axes:
         corners = [(x, y + height), (x + width, y)]

@@ -36,7 +36,7 @@ from ipev_coordinator.results.tables.labels import (
 )
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import BASELINE, View, of_recipe, ranking
+from ipev_coordinator.results.tables.views import BASELINE, View, ranking
 from ipev_protocol.study.definition import IMPORTED, TARGET
 
 MOST_COLUMNS = 6
@@ -45,6 +45,7 @@ MOST_GROUPS = 5
 SIDE, GAP = 1.2, 0.2
 CORNERS = ((0, 1), (1, 0), (1, 1), (0, 0))
 LABEL_LINE = 0.09
+INTERNAL = "#f1f1f1"
 FROM_BINS = "Drawn from banded counts in up to 20 bins of risk; fewer than five show as points."
 RELEASED = "Printed values are the sites' own, not areas under these lines."
 
@@ -60,35 +61,31 @@ class _Grid:
         self.labels: dict[Axes, list[tuple[str, str]]] = defaultdict(list)
         self.has_internal = False
 
-    def start(self, title: str, axes: tuple[str, str], notes: list[str], model: bool) -> Canvas:
+    def start(self, title: str, axes: tuple[str, str], notes: list[str]) -> None:
         caption = self.caption
-        if model:
+        if not any(self.rows):
             caption = f"Model: {model_label(self.view.key())} · {caption}"
         left, top = 0.6, 0.2
         right = left + len(self.sites) * (SIDE + GAP) - GAP
         self.bottom = top + len(self.rows) * (SIDE + GAP) - GAP
-        canvas = Canvas(right + 0.25, self.bottom + 0.65, title, caption, notes)
+        self.canvas = canvas = Canvas(right + 0.25, self.bottom + 0.65, title, caption, notes)
         for column, site in enumerate(self.sites):
             x = left + column * (SIDE + GAP)
             size = min(8, 8 * (SIDE + 0.1) / widest([site], bold=True))
             canvas.write(x + SIDE / 2, 0.08, site, ha="center", weight="bold", size=size)
             for row in range(len(self.rows)):
-                panel = self.panels[row, site] = canvas.panel(
-                    x, top + row * (SIDE + GAP), SIDE, SIDE
-                )
+                panel = canvas.panel(x, top + row * (SIDE + GAP), SIDE, SIDE)
+                self.panels[row, site] = panel
                 if column:
                     panel.yaxis.set_visible(False)
                 if row < len(self.rows) - 1:
                     panel.xaxis.set_visible(False)
-        upright = {"ha": "center", "va": "center"}
         for row, label in enumerate(self.rows):
             size = min(8, 8 * SIDE / max(widest([label], bold=True), SIDE))
             y = top + row * (SIDE + GAP) + SIDE / 2
-            canvas.write(right + 0.14, y, label, rotation=270, weight="bold", size=size, **upright)
+            canvas.write_sideways(right + 0.14, y, label, 270, weight="bold", size=size)
         canvas.write((left + right) / 2, self.bottom + 0.3, axes[0], ha="center")
-        canvas.write(0.05, (top + self.bottom) / 2, axes[1], rotation=90, **upright)
-        self.canvas = canvas
-        return canvas
+        canvas.write_sideways(0.05, (top + self.bottom) / 2, axes[1])
 
     def cells(self, row: int, view: View, table: str = "risk_table") -> list[tuple[Axes, Any]]:
         """The panels of a row that have something to draw. The others say why not."""
@@ -96,7 +93,7 @@ class _Grid:
         for site in self.sites:
             panel, cell = self.panels[row, site], found.get(site)
             if cell is not None and cell.internal:
-                panel.set_facecolor("#f1f1f1")
+                panel.set_facecolor(INTERNAL)
                 self.has_internal = True
             if cell is not None and isinstance(getattr(cell, table), np.ndarray):
                 drawn.append((panel, cell))
@@ -115,15 +112,9 @@ class _Grid:
         for panel, labels in self.labels.items():
             _label(panel, labels, min(corners, key=covered[panel].__getitem__))
         if self.has_internal:
-            shade: dict[str, Any] = {
-                "marker": "s",
-                "ms": 7,
-                "mfc": "#f1f1f1",
-                "mec": GREY,
-                "mew": 0.5,
-                "ls": "",
-            }
-            key = [*key, Line2D([], [], label="Internal validation", **shade)]
+            shade = Line2D([], [], marker="s", ms=7, mfc=INTERNAL, mec=GREY, mew=0.5, ls="")
+            shade.set_label("Internal validation")
+            key = [*key, shade]
         self.canvas.key(self.bottom + 0.47, key)
         return self.canvas
 
@@ -167,8 +158,7 @@ def _label(panel: Axes, labels: list[tuple[str, str]], corner: tuple[int, int]) 
 
 def calibration(results: Tables, view: View) -> Canvas:
     """The chosen model and the next best of its kind."""
-    ranked = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)["developed_at"]
-    origins = list(dict.fromkeys([view.developed_at, *ranked]))[:MOST_MODELS]
+    origins = results.origins_by_rank(view)[:MOST_MODELS]
     rows = {f"Model: {origin_label(each)}": replace(view, developed_at=each) for each in origins}
     title = f"Calibration {_when(view)}: {recipe_label(*view.recipe)}"
     return _calibration(_Grid(results, view, list(rows)), title, rows, [view.group])
@@ -182,10 +172,9 @@ def calibration_by_group(results: Tables, view: View) -> Canvas:
     """The best learners of the chosen model's site and feature set, in each subgroup."""
     view = replace(view, group=TARGET, recalibrated=results.study.recalibration)
     ranked = ranking(results.cells, results.pooled, view)
-    alike = (ranked["developed_at"] == view.developed_at) & (
-        ranked["feature_set"] == view.feature_set
-    )
-    learners = list(dict.fromkeys([view.model, *ranked.loc[alike, "model"]]))[:MOST_MODELS]
+    ranked = ranked[ranked["developed_at"] == view.developed_at]
+    alike = ranked.loc[ranked["feature_set"] == view.feature_set, "model"]
+    learners = list(dict.fromkeys([view.model, *alike]))[:MOST_MODELS]
     rows = {
         recipe_label(each, view.feature_set).split(",")[0]: replace(view, model=each)
         for each in learners
@@ -211,7 +200,7 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
         notes.append(
             "Recalibration is cross-fitted at each validating site, never at a model's own."
         )
-    grid.start(title, ("Predicted risk", "Observed risk"), notes, model=False)
+    grid.start(title, ("Predicted risk", "Observed risk"), notes)
     highest = 0.001
     for row, view in enumerate(rows.values()):
         for group, colour in zip(groups, COLOURS, strict=False):
@@ -226,10 +215,9 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
                 if len(groups) == 1:
                     slope = number(cell.calibration_slope, 2)
                     grid.labels[panel].append((f"Slope {slope}", colour))
-    key = [
-        Line2D([], [], color=c, marker="o", label=g) for g, c in zip(groups, COLOURS, strict=False)
-    ]
-    key = [*key[: len(groups) * (len(groups) > 1)], Line2D([], [], color=FAINT, label="Ideal")]
+    named = zip(groups, COLOURS, strict=False) if len(groups) > 1 else ()
+    key = [Line2D([], [], color=colour, marker="o", label=group) for group, colour in named]
+    key.append(Line2D([], [], color=FAINT, label="Ideal"))
     limits = (0, min(highest * 1.08, 1.02))
     return grid.finish(limits, limits, key)
 
@@ -240,7 +228,7 @@ def age_and_sex(results: Tables, view: View) -> Canvas:
         "Age groups are merged until each has enough people; the outer ones are open-ended. A "
         "level line across a panel is one group of all ages, and is dotted for the observed risk."
     )
-    grid.start("Calibration by age and sex", ("Age in years", "Risk"), [note], model=True)
+    grid.start("Calibration by age and sex", ("Age in years", "Risk"), [note])
     colours, tables = {"Female": VERMILION, "Male": BLUE}, []
     for panel, cell in grid.cells(0, view, "age_sex_table"):
         tables.append(age_sex_calibration(cell.age_sex_table))
@@ -278,7 +266,7 @@ def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]],
 
 def roc(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, replace(view, recalibrated=False))
-    grid.start("ROC curves", ("1 − specificity", "Sensitivity"), [FROM_BINS, RELEASED], model=True)
+    grid.start("ROC curves", ("1 − specificity", "Sensitivity"), [FROM_BINS, RELEASED])
     cells, key = _with_baseline(grid)
     for panel, cell, style in cells:
         points = risk_curves(cell.risk_table, cell.observed_risk)
@@ -293,7 +281,7 @@ def roc(results: Tables, view: View) -> Canvas:
 def precision_recall(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, replace(view, recalibrated=False))
     axes = ("Recall (sensitivity)", "Precision (PPV)")
-    grid.start("Precision-recall curves", axes, [FROM_BINS, RELEASED], model=True)
+    grid.start("Precision-recall curves", axes, [FROM_BINS, RELEASED])
     (cells, key), highest = _with_baseline(grid), 0.001
     for panel, cell, style in cells:
         points = risk_curves(cell.risk_table, cell.observed_risk)
@@ -308,7 +296,7 @@ def precision_recall(results: Tables, view: View) -> Canvas:
 
 def decision(results: Tables, view: View) -> Canvas:
     grid = _Grid(results, view)
-    grid.start("Decision curves", ("Risk threshold", "Net benefit"), [FROM_BINS], model=True)
+    grid.start("Decision curves", ("Risk threshold", "Net benefit"), [FROM_BINS])
     (cells, key), highest, furthest = _with_baseline(grid), 0.001, 0.001
     for panel, cell, style in cells:
         points = risk_curves(cell.risk_table, cell.observed_risk)

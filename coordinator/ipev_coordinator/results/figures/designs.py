@@ -31,6 +31,7 @@ from ipev_protocol.study.definition import TARGET
 from ipev_protocol.study.designs import Design
 
 MOST_SITES_APART = 3
+OPTIMISM = "Internal minus external performance"
 EXTERNAL_STYLES: list[dict[str, Any]] = [
     {"marker": "x", "color": INK},
     {"marker": "v", "color": "#9a9a9a"},
@@ -87,7 +88,6 @@ def estimates(results: Tables, view: View, metric: str) -> Canvas:
     internal = cells[is_internal_estimate(cells)]
     low, top = cells[metric].min(), cells[metric].max()
     margin = 0.12 * (top - low) + 0.001
-    upright = {"ha": "center", "va": "center"}
     for row, count in enumerate(folds):
         names = [design.name for design in designs if design.folds == count]
         y = row * (high + gap)
@@ -104,10 +104,8 @@ def estimates(results: Tables, view: View, metric: str) -> Canvas:
             axes.plot(shown["x"].to_numpy(), shown[metric].to_numpy(), "o", color=colour, ms=2.6)
         axes.set(xlim=(0, len(outcomes)), ylim=(low - margin, top + margin), xticks=[])
         label = f"{count}-fold CV" if count else "No CV"
-        canvas.write(
-            left + width + 0.14, y + high / 2, label, rotation=270, weight="bold", **upright
-        )
-    canvas.write(left - 0.53, bottom / 2, METRICS[metric].label, rotation=90, **upright)
+        canvas.write_sideways(left + width + 0.14, y + high / 2, label, 270, weight="bold")
+    canvas.write_sideways(left - 0.53, bottom / 2, METRICS[metric].label)
     for column, label in enumerate(labels):
         middle = left + width * (column + 0.5) / len(outcomes)
         canvas.write(middle, bottom + 0.1, label, size=SMALL, **slant)
@@ -123,16 +121,14 @@ def estimates(results: Tables, view: View, metric: str) -> Canvas:
 
 def optimism(results: Tables, view: View) -> Canvas:
     table = of_model(results.optimism, view)
-    return _box_plots(results, view, {"": table}, "Internal minus external performance")
+    return _box_plots(results, view, {"": table}, OPTIMISM)
 
 
 def optimism_by_count(results: Tables, view: View) -> Canvas:
     table = of_model(results.optimism, view)
     strata = {f"Events: {name}": table[table["outcome_count"] == name] for name in OUTCOME_COUNTS}
     strata = {name: rows for name, rows in strata.items() if len(rows)}
-    return _box_plots(
-        results, view, strata, "Internal minus external performance, by outcome count"
-    )
+    return _box_plots(results, view, strata, f"{OPTIMISM}, by outcome count")
 
 
 def _box_plots(results: Tables, view: View, strata: dict[str, pd.DataFrame], title: str) -> Canvas:
@@ -155,9 +151,7 @@ def _box_plots(results: Tables, view: View, strata: dict[str, pd.DataFrame], tit
     for part, (heading, table) in enumerate(strata.items()):
         top = part * block + 0.25
         canvas.write(0, top - 0.13, heading, weight="bold", size=SMALL)
-        for line, name in enumerate(names):
-            y = top + row * (line + 0.5)
-            canvas.write(left - 0.08, y, design_label(name), ha="right", size=SMALL)
+        canvas.write_column(left - 0.08, top, row, map(design_label, names))
         for column, metric in enumerate(OPTIMISM_METRICS):
             x, values = left + width * column, f"{metric}_difference"
             label = METRICS[metric].label

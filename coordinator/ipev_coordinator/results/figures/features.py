@@ -91,9 +91,8 @@ def upset(results: Tables, view: View) -> Canvas:
         for each in (axes, matrix):
             each.set_xlim(-0.5, max(columns, 1) - 0.5)
             each.set_axis_off()
-        for row, (site, proposal) in enumerate(lists.items()):
-            label = f"{site} ({len(getattr(proposal, score)):,})"
-            canvas.write(left - 0.1, dots + ROW * 0.8 * (row + 0.5), label, ha="right", size=SMALL)
+        named = [f"{site} ({len(getattr(each, score)):,})" for site, each in lists.items()]
+        canvas.write_column(left - 0.1, dots, ROW * 0.8, named)
     if supersets:
         both = len(supersets.common_risk_factors)
         parts = {
@@ -147,8 +146,7 @@ def case_mix(results: Tables, view: View) -> Canvas:
     bottom = 0.25 + height + (0.5 if context else 0.2)
     canvas = Canvas(left + width * len(columns), bottom, "Case mix", caption, notes)
     rows = np.arange(len(sites))
-    for row, site in enumerate(sites):
-        canvas.write(left - 0.08, 0.25 + ROW * (row + 0.5), site, ha="right", size=SMALL)
+    canvas.write_column(left - 0.08, 0.25, ROW, sites)
     for column, (title, values) in enumerate(columns.items()):
         x = left + width * column
         canvas.write(x + (width - 0.25) / 2, 0.1, title, ha="center", weight="bold", size=SMALL)

@@ -30,7 +30,7 @@ from ipev_coordinator.results.tables.labels import (
 from ipev_coordinator.results.tables.pooling import Z_95
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import View, of_recipe, pooled_in_view, ranking
+from ipev_coordinator.results.tables.views import View, pooled_in_view, ranking
 from ipev_protocol.planning.model_key import ModelKey
 
 MOST_LINES = 45
@@ -60,19 +60,21 @@ class ForestRow(NamedTuple):
     predictions: tuple[Estimate, ...] = ()
     note: str = ""
 
+    def text(self, column: int, decimals: int) -> str:
+        if column < len(self.estimates):
+            return interval(*self.estimates[column], decimals)
+        if column < len(self.predictions):
+            return interval(*self.predictions[column], decimals).removeprefix("– ")
+        return self.note if column == 0 else ""
+
 
 def by_site(results: Tables, view: View) -> Canvas:
     """The chosen model, then as many others of its kind as fit on a page, best first."""
     view = replace(view, recalibrated=False)
     pooled = _pooled(results, view)
-    best_first = of_recipe(ranking(results.cells, results.pooled, view), view.recipe)[
-        "developed_at"
-    ]
-    others = [
-        each for each in results.network.origins[view.feature_set] if view.key(each) in pooled
-    ]
+    others = [it for it in results.network.origins[view.feature_set] if view.key(it) in pooled]
     lines: list[ForestRow] = []
-    for origin in dict.fromkeys([view.developed_at, *best_first, *others]):
+    for origin in dict.fromkeys([*results.origins_by_rank(view), *others]):
         cells = results.model_cells(replace(view, developed_at=origin)).values()
         if lines and len(lines) + len(cells) + 3 > MOST_LINES:
             break
@@ -82,9 +84,8 @@ def by_site(results: Tables, view: View) -> Canvas:
             summary = _pooled_line("Pooled external", rows)
             lines.append(summary._replace(predictions=()))
             if rows[0].sites >= 3:
-                lines.append(
-                    ForestRow("Prediction interval", "prediction", (), summary.predictions)
-                )
+                ranges = summary.predictions
+                lines.append(ForestRow("Prediction interval", "prediction", predictions=ranges))
     title = f"External validation: {recipe_label(*view.recipe)}"
     return _draw(lines, title, view.describe(results.study))
 
@@ -149,14 +150,8 @@ def _draw(lines: list[ForestRow], title: str, caption: str) -> Canvas:
         x = left + column * (PANEL + TEXT)
         canvas.write(x + PANEL / 2, 0.1, label, ha="center", weight="bold")
         _marks(canvas.panel(x, top, PANEL, height), lines, column, reference, widest_range)
-        for row, line in enumerate(lines):
-            text = line.note if column == 0 else ""
-            if column < len(line.estimates):
-                text = interval(*line.estimates[column], decimals)
-            elif column < len(line.predictions):
-                text = interval(*line.predictions[column], decimals).removeprefix("– ")
-            right = x + PANEL + TEXT - 0.15
-            canvas.write(right, top + ROW * (row + 0.5), text, ha="right", size=SMALL)
+        texts = [line.text(column, decimals) for line in lines]
+        canvas.write_column(x + PANEL + TEXT - 0.15, top, ROW, texts)
     handles = {
         "internal": Line2D([], [], color=GREY, marker="s", mfc="white", label="Internal"),
         "external": Line2D([], [], color=INK, marker="s", label="External"),

@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
 
 import pandas as pd
-from matplotlib.collections import PathCollection, PolyCollection
+from matplotlib.collections import PathCollection
 from matplotlib.patches import Patch
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
@@ -47,12 +46,8 @@ LOOKS = {
 Square = list[tuple[float, float]]
 
 
-def plain(results: Tables, view: View) -> Canvas:
-    return _draw(heatmap(results.network, results.cells, view))
-
-
-def difference(results: Tables, view: View) -> Canvas:
-    return _draw(heatmap(results.network, results.cells, view, difference=True))
+def models(results: Tables, view: View, difference: bool = False) -> Canvas:
+    return _draw(heatmap(results.network, results.cells, view, difference))
 
 
 def predictors(results: Tables, view: View) -> Canvas:
@@ -73,8 +68,9 @@ def predictors(results: Tables, view: View) -> Canvas:
     title = "How common the model's main predictors are at each site"
     caption = f"Outcome: {view.outcome} · model: {model_label(view.key())} · from banded counts"
     caption += " · for an age, count or score, the share above zero"
-    grid = Heatmap(title, caption, "% of people", sites, [Block("", rows)], 1, None, True)
-    return _draw(replace(grid, of_models=False))
+    blocks = [Block("", rows)]
+    grid = Heatmap(title, caption, "% of people", sites, blocks, 1, None, True, of_models=False)
+    return _draw(grid)
 
 
 def _draw(grid: Heatmap) -> Canvas:
@@ -107,13 +103,10 @@ def _draw(grid: Heatmap) -> Canvas:
             for line, word in enumerate(reversed(name.split())):
                 canvas.write(x, y - 0.08 - 0.12 * line, word, ha="center", size=SMALL)
 
-    canvas.write(
-        (left + right) / 2, 0.08, "Validated at" if grid.of_models else "Site", ha="center"
-    )
+    across = "Validated at" if grid.of_models else "Site"
+    canvas.write((left + right) / 2, 0.08, across, ha="center")
     if grid.of_models:
-        canvas.write(
-            0.05, (top + bottom) / 2, "Developed at", ha="center", va="center", rotation=90
-        )
+        canvas.write_sideways(0.05, (top + bottom) / 2, "Developed at")
     placed, y = [], top
     for position, block in enumerate(grid.blocks):
         if repeated or position == 0:
@@ -148,9 +141,6 @@ def _paint(
     high: float,
     compact: bool,
 ) -> None:
-    def add(squares: list[Square], **style: object) -> None:
-        canvas.add_artist(PolyCollection(squares, transform=canvas.inches, **style))  # type: ignore[arg-type]
-
     (low, top), palette = grid.limits, grid.palette
     squares, fills, empty, words = [], [], defaultdict(list), defaultdict(list)
     for x, y, cell in placed:
@@ -162,13 +152,14 @@ def _paint(
             squares.append(square)
             fills.append(fill)
         words[_text(cell, grid, compact), ink].append((x + wide / 2, y + high / 2))
-    add(squares, facecolors=fills, linewidths=0)
+    canvas.shapes(squares, facecolors=fills, linewidths=0)
     for look, members in empty.items():
         fill, hatch, edge, _ = LOOKS[look]
-        add(members, facecolors=fill, edgecolors=edge, hatch=hatch, linewidths=0.4)
+        canvas.shapes(members, facecolors=fill, edgecolors=edge, hatch=hatch, linewidths=0.4)
     for inset, colour in ((0.022, "white"), (0.008, "black")):
         diagonal = [_square(x, y, wide, high, inset) for x, y, cell in placed if cell.internal]
-        add(diagonal, facecolors="none", edgecolors=colour, linewidths=0.8 if compact else 1.4)
+        thickness = 0.8 if compact else 1.4
+        canvas.shapes(diagonal, facecolors="none", edgecolors=colour, linewidths=thickness)
     for (text, ink), centres in words.items():
         if compact:
             _stamp(canvas, text, centres, ink)
@@ -222,11 +213,9 @@ def _colour_bar(canvas: Canvas, grid: Heatmap, x: float, y: float, height: float
     steps = 48
     squares = [_square(x, y + height * step / steps, 0.12, height / steps) for step in range(steps)]
     fills = [colour_at(grid.palette, 1 - (step + 0.5) / steps)[0] for step in range(steps)]
-    bar = PolyCollection(squares, facecolors=fills, edgecolors=fills, linewidths=0.3)
-    bar.set_transform(canvas.inches)
-    canvas.add_artist(bar)
+    canvas.shapes(squares, facecolors=fills, edgecolors=fills, linewidths=0.3)
     low, high = grid.limits
     for share in (0, 0.5, 1):
         text = number(high - share * (high - low), grid.decimals, grid.signed)
         canvas.write(x + 0.16, y + height * share, text, size=SMALL, color=GREY)
-    canvas.write(x + 0.74, y + height / 2, grid.label, ha="center", va="center", rotation=90)
+    canvas.write_sideways(x + 0.74, y + height / 2, grid.label)

@@ -145,6 +145,11 @@ class Tables:
             }
         return self._model_cells[view]
 
+    def origins_by_rank(self, view: View) -> list[str]:
+        """Where the view's model comes from, and then the others of its kind, best first."""
+        ranked = of_recipe(ranking(self.cells, self.pooled, view), view.recipe)
+        return list(dict.fromkeys([view.developed_at, *ranked["developed_at"]]))
+
     def linear_view(self, view: View) -> View:
         """Trees have no coefficients to show, so the best LASSO model stands in for them."""
         development = self.network.developments.get(view.key())
