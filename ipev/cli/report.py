@@ -1,7 +1,7 @@
 """`ipev report`: verify the releases of a study, and rebuild its results folder."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,6 +10,7 @@ Choice = Annotated[str | None, typer.Option(rich_help_panel=_FEATURED, show_defa
 
 
 def report(
+    context: typer.Context,
     releases: Annotated[
         Path, typer.Argument(metavar="RELEASES", help="A results folder, or its releases folder.")
     ],
@@ -35,19 +36,9 @@ def report(
 
     from ipev.cli.heatmap import print_heatmap
     from ipev_coordinator.results import read_documents, write_results
+    from ipev_coordinator.results.tables.views import View
 
-    view: dict[str, Any] = {
-        "outcome": outcome,
-        "model": model,
-        "feature_set": feature_set,
-        "developed_at": developed_at,
-        "design": design,
-        "repeat": repeat,
-        "group": group,
-        "rows": rows,
-        "metric": metric,
-        "recalibrated": recalibrated,
-    }
+    view = {name: context.params[name] for name in View.columns()}
     results = write_results(read_documents(releases), out, lead, **view)
     print_heatmap(results, Console(), **view)
     print(f"Verified {len(results.network.envelopes):,} signed documents.")

@@ -17,7 +17,7 @@ from ipev_coordinator.results.report.explorer import explorer_data, pack
 from ipev_coordinator.results.report.findings import findings, further_findings, notices
 from ipev_coordinator.results.report.methods import definitions, methods
 from ipev_coordinator.results.report.tripod import checklist
-from ipev_coordinator.results.tables.exports import exports
+from ipev_coordinator.results.tables.exports import Export, exports
 from ipev_coordinator.results.tables.labels import origin_label, recipe_label
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, recipes_of
@@ -75,6 +75,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals.update(origin_label=origin_label, recipe_label=recipe_label)
 
 
 class Picture(NamedTuple):
@@ -138,25 +139,15 @@ def body(
     )
 
 
-def _models(results: Tables, view: View) -> list[dict[str, Any]]:
+def _models(results: Tables, view: View) -> list[tuple[str, Export]]:
     """The models of the view's outcome, design and repeat, the featured kind first."""
     order = list(dict.fromkeys([view.recipe, *recipes_of(results.study, view.outcome)]))
-
     shown = [
         (name, each)
         for name, each in exports(results.network).items()
         if not each.recalibrated_at and each.key == view.key(each.key.developed_at, each.key.recipe)
     ]
-    return [
-        {
-            "file": name,
-            "origin": origin_label(each.key.developed_at),
-            "label": recipe_label(*each.key.recipe),
-            "kind": each.model.kind,
-            "predictors": len(each.model.covariate_ids),
-        }
-        for name, each in sorted(shown, key=lambda item: order.index(item[1].key.recipe))
-    ]
+    return sorted(shown, key=lambda item: order.index(item[1].key.recipe))
 
 
 def self_contained(

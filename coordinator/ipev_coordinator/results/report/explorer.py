@@ -25,12 +25,7 @@ from ipev_coordinator.results.tables.labels import (
 from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import (
-    View,
-    choices,
-    in_split,
-    recipes_of,
-)
+from ipev_coordinator.results.tables.views import View, choices, in_split, recipes_of
 from ipev_protocol.planning.model_key import ModelKey
 from ipev_protocol.study.models import LinearModel
 

@@ -168,24 +168,21 @@ def pooled(results: Tables, view: View) -> Table:
     def by_model(table: pd.DataFrame) -> dict[tuple[str, str, str], Any]:
         return {(row.model, row.feature_set, row.developed_at): row for row in table.itertuples()}
 
-    aurocs = pooled_in_view(results.pooled, view).sort_values("pooled", ascending=False)
+    aurocs = by_model(pooled_in_view(results.pooled, view).sort_values("pooled", ascending=False))
     slopes = by_model(pooled_in_view(results.pooled, view, "calibration_slope"))
     ranked = by_model(ranking(results.cells, results.pooled, view))
     rows = []
-    for key, row in (
-        ranked | {k: v for k, v in by_model(aurocs).items() if k not in ranked}
-    ).items():
-        slope = slopes.get(key)
+    for key in ranked | aurocs:
+        row, slope = aurocs[key], slopes.get(key)
+        prediction = f"{row.prediction_lower:.3f} to {row.prediction_upper:.3f}"
         rows.append(
             [
                 origin_label(row.developed_at),
                 recipe_label(row.model, row.feature_set),
                 str(row.sites),
-                number(row.adjusted) if key in ranked else "–",
+                number(ranked[key].adjusted) if key in ranked else "–",
                 interval(row.pooled, row.lower, row.upper),
-                f"{row.prediction_lower:.3f} to {row.prediction_upper:.3f}"
-                if row.sites > 2
-                else "–",
+                prediction if row.sites > 2 else "–",
                 number(row.i2_percent, 0),
                 interval(slope.pooled, slope.lower, slope.upper, 2) if slope else "–",
             ]
@@ -219,10 +216,6 @@ def outcomes(results: Tables, view: View) -> Table:
     return Table("Every outcome", header + [f"Events: {site}" for site in sites], rows, labels=2)
 
 
-def _recipes(results: Tables, view: View) -> list[tuple[str, str]]:
-    return [each for each in recipes_of(results.study, view.outcome) if each[1] != IMPORTED]
-
-
 def _of_site(table: pd.DataFrame, view: View) -> pd.DataFrame:
     return in_split(table[table["developed_at"] == view.developed_at], view)
 
@@ -246,9 +239,9 @@ def table2(results: Tables, view: View) -> Table:
 
     rows = [
         line(recipe, kind, show)
-        for recipe in _recipes(results, view)
+        for recipe in recipes_of(results.study, view.outcome)
         for kind, show in (("internal", internal), ("external", external))
-        if len(table)
+        if len(table) and recipe[1] != IMPORTED
     ]
     sites = table.groupby("group")["external_sites"].max()
     shared = ", ".join(f"{sites.get(group, 0)} in {group}" for group in groups)
@@ -338,9 +331,6 @@ def missing(results: Tables, view: View) -> Table:
     rows = [
         [site, status, STATUSES[status].reason, f"{n:,}"] for (status, site), n in counts.items()
     ]
-    note = (
-        f"Of {len(results.cells):,} cells in the whole study. None of these enters a pooled result."
-    )
-    return Table(
-        "Cells with no ordinary result", ["Site", "Status", "Reason", "Cells"], rows, note, 3
-    )
+    title, total = "Cells with no ordinary result", len(results.cells)
+    note = f"Of {total:,} cells in the whole study. None of these enters a pooled result."
+    return Table(title, ["Site", "Status", "Reason", "Cells"], rows, note, labels=3)

@@ -1,7 +1,6 @@
 """Tables about features: who proposed what, what the supersets hold, and what models use."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,7 +12,6 @@ from ipev_protocol.releases.kinds import Proposal
 from ipev_protocol.releases.supersets import Supersets, merge_proposals
 from ipev_protocol.study.analyses import concept_of
 from ipev_protocol.study.covariate_names import covariate_name
-from ipev_protocol.study.definition import Study
 from ipev_protocol.study.models import LinearModel, Model, SiteModel
 
 SPLIT = [*Problem.columns(), "design", "repeat"]
@@ -71,6 +69,7 @@ def feature_table(network: Network) -> pd.DataFrame:
     proposed, records = proposals(network), []
     listed = "concept" if by_concept else "covariate"
     for split in sorted({*proposed, *users}):
+        place = (*vars(split[0]).values(), *split[1:])
         lists, supersets = proposed.get(split, Proposals({}, None))
         chi_square, pnf = choosers(lists, "chi_square"), choosers(lists, "pnf")
         sets = [getattr(supersets, each) if supersets else None for each in SETS]
@@ -79,17 +78,7 @@ def feature_table(network: Network) -> pd.DataFrame:
             chosen = [by.get(feature, []) * on_lists for by in (chi_square, pnf)]
             sites = (" ".join(sorted(each)) for each in (*chosen, users[split][kind, feature]))
             held = (feature in each if on_lists and each is not None else None for each in sets)
-            records.append(
-                (
-                    *vars(split[0]).values(),
-                    *split[1:],
-                    feature,
-                    kind,
-                    name(kind, feature),
-                    *sites,
-                    *held,
-                )
-            )
+            records.append((*place, feature, kind, name(kind, feature), *sites, *held))
     columns = [*SPLIT, "feature_id", "kind", "name", "chi_square_sites", "pnf_sites", "model_sites"]
     table = pd.DataFrame(records, columns=[*columns, *SETS])
     return table.astype(dict.fromkeys(SETS, "boolean") | {"repeat": "Int64"})
@@ -112,13 +101,10 @@ def overlaps(lists: dict[str, Proposal], score: str) -> list[tuple[tuple[str, ..
 
 def models(network: Network) -> dict[ModelKey, SiteModel]:
     """Every model that a site developed or that the study brought."""
-    developed = {key: body.model for key, body in network.developments.items()}
-    return developed | dict(_comparators(network.study))
-
-
-def _comparators(study: Study) -> Iterator[tuple[ModelKey, SiteModel]]:
-    for name, each in study.comparators.items():
-        yield ModelKey.imported(Problem(each.outcome), name), each.model
+    found: dict[ModelKey, SiteModel] = {key: it.model for key, it in network.developments.items()}
+    for name, each in network.study.comparators.items():
+        found[ModelKey.imported(Problem(each.outcome), name)] = each.model
+    return found
 
 
 def predictor_names(network: Network, key: ModelKey, model: Model) -> dict[int, str]:
@@ -165,11 +151,10 @@ def prevalence(network: Network, key: ModelKey) -> pd.DataFrame:
     for step in network.steps("develop", "validate"):
         if step.model == key and (use := network.feature_use.get(release_of(step))):
             for covariate, carriers in use.carriers.items():
-                share = (
-                    min(100 * carriers / use.patients, 100) if carriers and use.patients else None
-                )
                 if name := names.get(covariate):
-                    records.append((covariate, name, step.site, carriers, use.patients, share))
+                    people = use.patients
+                    share = min(100 * carriers / people, 100) if carriers and people else None
+                    records.append((covariate, name, step.site, carriers, people, share))
     columns = ["covariate_id", "name", "site", "carriers", "patients", "percent"]
     types = {"carriers": "Int64", "patients": "Int64", "percent": "float64"}
     return pd.DataFrame(records, columns=columns).astype(types)
