@@ -42,7 +42,7 @@ def envelope_of(row: Row) -> Envelope:
     return Envelope(type=row.type, signer=row.signer, signature=row.signature, payload=row.payload)
 
 
-def seats() -> Select:
+def _seats() -> Select:
     """Each study with each site that it is served to, if only to say goodbye."""
     own = [
         roster.c[name] for name in ("site", "shared_kinds", "widened_in", "removed_in", "farewell")
@@ -54,17 +54,20 @@ def seats() -> Select:
     )
 
 
+def open_to(caller: Caller) -> Select:
+    """A lead's own studies, or a site's seats."""
+    if caller.is_lead:
+        return select(studies).where(studies.c.lead == caller.key)
+    return _seats().where(roster.c.key == caller.key)
+
+
 def listing(database: Database, caller: Caller) -> StudyList:
     """The idle poll. It reads no document, so it costs the same however many there are."""
-    if caller.is_lead:
-        query = select(studies).where(studies.c.lead == caller.key)
-    else:
-        query = seats().where(roster.c.key == caller.key)
-    head = _lead_head if caller.is_lead else _site_head
     with database.reading() as connection:
-        heads = tuple(map(head, connection.execute(query.order_by(studies.c.name))))
+        rows = connection.execute(open_to(caller).order_by(studies.c.name)).all()
         if caller.is_lead:
-            return StudyList(studies=heads)
+            return StudyList(studies=tuple(_head(it, it.version, it.position) for it in rows))
+        heads = tuple(map(_site_head, rows))
         shut_out = (
             select(roster.c.study)
             .select_from(_SEATS)
@@ -77,10 +80,6 @@ def _head(study: Row, version: int, cursor: int) -> StudyHead:
     return StudyHead(id=study.id, lead=study.lead, name=study.name, version=version, cursor=cursor)
 
 
-def _lead_head(study: Row) -> StudyHead:
-    return _head(study, study.version, study.position)
-
-
 def _site_head(seat: Row) -> StudyHead:
     if seat.removed_in:
         return _head(seat, seat.removed_in, seat.removed_in * _POSITIONS)
@@ -91,12 +90,9 @@ def _site_head(seat: Row) -> StudyHead:
 def feed(
     database: Database, caller: Caller, study: str, cursor: int, site: str | None = None
 ) -> Feed:
-    if not caller.is_lead:
-        query = seats().where(roster.c.key == caller.key)
-    elif site:
-        query = seats().where(studies.c.lead == caller.key, roster.c.site == site)
-    else:
-        query = select(studies).where(studies.c.lead == caller.key)
+    query = open_to(caller)
+    if caller.is_lead and site:
+        query = _seats().where(studies.c.lead == caller.key, roster.c.site == site)
     with database.reading() as connection:
         row = connection.execute(query.where(studies.c.id == study)).first()
         if not row:

@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, case, insert, select, update
 
+from ipev_coordinator.store import feeds
 from ipev_coordinator.store.database import Database, insert_if_new
-from ipev_coordinator.store.feeds import EVERY_SITE, VERSIONS, audience_of, envelope_of, only, seats
+from ipev_coordinator.store.feeds import EVERY_SITE, VERSIONS, envelope_of, only
 from ipev_coordinator.store.members import Caller
 from ipev_coordinator.store.refusal import no_such_study
 from ipev_coordinator.store.tables import documents, roster, sites, studies
@@ -98,12 +99,11 @@ class Intake:
             return memory.expected.study, memory.expected.progress.copy()
 
     def _admit(self, caller: Caller, study: str, first: Envelope) -> None:
-        if caller.is_lead:
-            query = select(studies).where(studies.c.lead == caller.key)
-        else:
-            query = seats().where(roster.c.key == caller.key, roster.c.removed_in.is_(None))
+        query = feeds.open_to(caller).where(studies.c.id == study)
+        if not caller.is_lead:
+            query = query.where(roster.c.removed_in.is_(None))
         with self._database.reading() as connection:
-            if connection.execute(query.where(studies.c.id == study)).first():
+            if connection.execute(query).first():
                 return
         if not (caller.is_lead and first.type == "study"):
             raise no_such_study()
@@ -179,7 +179,7 @@ class _Delivery:
                 raise Unexpected(f"{receipt.site} has been revoked.")
             self._memory.expected.check_release(receipt)
             self._memory.expected.add(receipt)
-            audience = audience_of(receipt)
+            audience = feeds.audience_of(receipt)
         else:
             raise Unexpected("An enrolment is no part of a study.")
         self._memory.position = position
