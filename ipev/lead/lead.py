@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, Self
 
@@ -101,14 +100,9 @@ class Lead:
     def invite(self, site: str, days: int = joining.INVITATION_DAYS) -> str:
         if joining.checked_name(site).lower() in (ALL_SITES, OTHER_SITES, IMPORTED):
             raise IpevError(f"Results use the name {site} for something else. Choose another.")
-        invitation = joining.Invitation(
-            address=self.client.address,
-            ca=self.settings.ca,
-            lead=self.key,
-            lead_name=self.settings.name,
-            site=site,
-            token=joining.new_token(),
-            expires=datetime.now(UTC) + timedelta(days=days),
+        address, ca, name = self.client.address, self.settings.ca, self.settings.name
+        invitation = joining.Invitation.new(
+            days, address=address, ca=ca, lead=self.key, lead_name=name, site=site
         )
         digest = joining.token_digest(invitation.token)
         announcement = wire.NewInvitation(site=site, token_digest=digest, days=days)
@@ -179,15 +173,13 @@ class Lead:
         """The first release of ipev never answers twice, so the study would wait on it for ever."""
         standing = self.site_list(study).standing
         releases = standing.releases if standing else dict.fromkeys(study.sites, FIRST_RELEASE)
-        self._allow_another_attempt(
-            study,
-            (
-                each
-                for each in self.progress(study.name)[1].failures()
-                if each.code is Code.DECLINED and each.kind != "consent"
-                if releases.get(each.site) != FIRST_RELEASE
-            ),
+        declined = (
+            each
+            for each in self.progress(study.name)[1].failures()
+            if each.code is Code.DECLINED and each.kind != "consent"
+            if releases.get(each.site) != FIRST_RELEASE
         )
+        self._allow_another_attempt(study, declined)
 
     def withdraw(self, name: str) -> Study:
         study = self.study(name)

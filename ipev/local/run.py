@@ -22,7 +22,7 @@ from ipev_coordinator.results import Results, write_results
 from ipev_coordinator.results.folder import earlier_files
 from ipev_protocol.errors import IpevError
 from ipev_protocol.planning.plan import Step, plan_network
-from ipev_protocol.study.definition import RosterEntry, Study, StudyDraft
+from ipev_protocol.study.definition import RosterEntry, StudyDraft
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,8 @@ def run(
     Without it they are temporary. Sites in `late` join once the feature lists are merged.
     """
     draft, out = _with_roster(Path(study), sites), Path(out)
-    threads = max(1, (os.cpu_count() or 1) // _developers(draft))
+    developers = sum("develop" in site.roles for site in draft.sites.values())
+    threads = max(1, (os.cpu_count() or 1) // (developers or len(draft.sites)))
     sources = {name: _source(name, sites[name], threads) for name in draft.sites}
     if unknown := set(late) - set(sites):
         raise IpevError(f"The late site {min(unknown)} has no CDM. Give it as a site too.")
@@ -96,10 +97,6 @@ def _with_roster(path: Path, sites: Mapping[str, object]) -> StudyDraft:
         raise IpevError(f"{problem}.") from None
 
 
-def _developers(draft: StudyDraft) -> int:
-    return sum("develop" in site.roles for site in draft.sites.values()) or len(draft.sites)
-
-
 def _source(name: str, location: str | Path, threads: int) -> CdmSource:
     try:
         source = CdmSource(location=str(location))
@@ -138,12 +135,11 @@ def _lead(folder: Path, address: str) -> Lead:
     return Lead(folder / "lead", address)
 
 
-def _post(lead: Lead, draft: StudyDraft, agents: list[LocalSite]) -> Study:
+def _post(lead: Lead, draft: StudyDraft, agents: list[LocalSite]) -> None:
     study = lead.post(draft)
     lead.retry(study.name)
     for agent in agents:
         agent.approve(study)
-    return study
 
 
 def _work_until(

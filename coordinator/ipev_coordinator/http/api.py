@@ -1,6 +1,5 @@
 """The API's routes. Each declares its access and messages once, for Flask and for OpenAPI."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
@@ -39,10 +38,6 @@ class Route:
     @property
     def method(self) -> str:
         return "POST" if "body" in self.messages else "GET"
-
-    @property
-    def summary(self) -> str:
-        return inspect.getdoc(self.handler) or ""
 
     def answer(self, **arguments: Any) -> Response:
         body, query = self.messages.get("body"), self.messages.get("query")

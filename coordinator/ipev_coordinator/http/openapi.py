@@ -88,7 +88,7 @@ def _operation(route: Route) -> dict[str, Any]:
     answers |= {status: (text, wire.Problem) for status, text in _REFUSALS.items()}
     operation = {
         "operationId": route.handler.__name__,
-        "summary": route.summary,
+        "summary": route.handler.__doc__ or "",
         "description": f"For {_CALLERS[route.access]}.",
         "parameters": parameters,
         "responses": {

@@ -3,7 +3,6 @@
 import secrets
 import ssl
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
@@ -14,14 +13,7 @@ from ipev_coordinator.settings import SETTINGS_FILE, Settings, Tls, load_setting
 from ipev_coordinator.store import members
 from ipev_coordinator.store.database import Database
 from ipev_protocol.errors import IpevError
-from ipev_protocol.trust.joining import (
-    INVITATION_DAYS,
-    LeadInvitation,
-    checked_address,
-    checked_name,
-    new_token,
-    token_digest,
-)
+from ipev_protocol.trust import joining
 
 
 def init_coordinator(
@@ -39,7 +31,7 @@ def init_coordinator(
         raise IpevError(
             f"{folder} already holds a coordinator. Serve it, or give another --folder."
         )
-    address = checked_address(address)
+    address = joining.checked_address(address)
     tls = _choose_tls(address, certificate, private_key, behind_proxy)
     if ca_file and tls not in ("given", "proxy"):
         raise IpevError("--ca-file goes with --certificate or --behind-proxy. Add one, or drop it.")
@@ -95,17 +87,13 @@ def _certificates_in(path: Path) -> str:
     return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)
 
 
-def invite_lead(folder: Path, name: str, days: int = INVITATION_DAYS) -> str:
+def invite_lead(folder: Path, name: str, days: int = joining.INVITATION_DAYS) -> str:
     settings = load_settings(folder)
-    invitation = LeadInvitation(
-        address=settings.address,
-        ca=settings.ca,
-        lead_name=checked_name(name),
-        token=new_token(),
-        expires=datetime.now(UTC) + timedelta(days=days),
+    invitation = joining.LeadInvitation.new(
+        days, address=settings.address, ca=settings.ca, lead_name=joining.checked_name(name)
     )
     with closing(Database(folder, settings.database)) as database:
-        members.invite(database, None, name, token_digest(invitation.token), days)
+        members.invite(database, None, name, joining.token_digest(invitation.token), days)
     return invitation.code()
 
 

@@ -6,8 +6,8 @@ import ipaddress
 import re
 import secrets
 import zlib
-from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Literal, Self
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -88,6 +88,10 @@ class _Invitation(Document):
     lead_name: Name
     token: Token
     expires: AwareDatetime
+
+    @classmethod
+    def new(cls, days: int, **fields: Any) -> Self:
+        return cls(token=new_token(), expires=datetime.now(UTC) + timedelta(days=days), **fields)
 
     def code(self) -> str:
         """One word of letters and digits, which no shell or mail program has reason to touch."""
