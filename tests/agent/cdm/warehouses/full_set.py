@@ -1,6 +1,6 @@
 """The long comparisons with OHDSI's tools. Only naming this file runs them:
 
-python -m pytest tests/warehouses/full_set.py
+python -m pytest tests/agent/cdm/warehouses/full_set.py
 """
 
 from contextlib import ExitStack
