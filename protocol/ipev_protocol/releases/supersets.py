@@ -1,7 +1,7 @@
 """Merges the sites' signed feature lists and models. Coordinator and agents call the same code."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,3 +59,8 @@ def _internal_auroc(development: Development) -> float:
     """The first evaluation is the internal one. Withheld or below chance, it counts as chance."""
     performance = development.evaluations[0].performance
     return max(performance.discrimination.auroc, 0.5) if performance else 0.5
+
+
+def are_alike(baselines: Iterable[Development]) -> bool:
+    """Baselines are averaged only if all have the same terms: age and sex, or one of them."""
+    return len({frozenset(each.model.covariate_ids) for each in baselines}) <= 1

@@ -89,7 +89,7 @@ def mixed_study():
         cell = step.model.developed_at, step.site
         if cell == ("east", "south"):
             for evaluation in body["evaluations"]:
-                evaluation["performance"] = None
+                evaluation |= {"performance": None, "events": None}
         if step.site == "west":
             body["feature_use"]["unrecorded_weight"] = 0.4
         return {("north", "east"): Code.QUERY_FAILED, ("west", "north"): PENDING}.get(cell)

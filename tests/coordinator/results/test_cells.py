@@ -75,13 +75,17 @@ def test_an_empty_cell_has_its_reason(mixed, developed_at, validated_at, status,
     assert pd.isna(cell.auroc)
 
 
-def test_a_site_that_cannot_start_empties_its_row_and_column_only():
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [(Code.CDM_INVALID, "cdm_invalid"), (Code.TOO_FEW_PATIENTS, "described_before")],
+)
+def test_a_site_that_cannot_start_empties_its_row_and_column_only(code, status):
     def change(step, body):
-        return Code.TOO_FEW_PATIENTS if step.site == "east" else None
+        return code if step.site == "east" else None
 
     cells = results_of(run_study(make_study(), change)).metrics
     east = (cells["developed_at"] == "east") | (cells["validated_at"] == "east")
-    assert set(cells.loc[east, "status"]) == {"too_few_patients"}
+    assert set(cells.loc[east, "status"]) == {status}
     assert set(cells.loc[east, "cause"]) == {"east"}
     assert set(cells.loc[~east, "status"]) == {"ok"}
 

@@ -113,7 +113,7 @@ def test_optimism_is_also_given_by_the_number_of_events():
 
     def change(step, body):
         if step.kind == "describe":
-            body["characteristics"]["events"] = events[step.problem.outcome]
+            body["attrition"][-1]["events"] = events[step.problem.outcome]
 
     sites, outcomes = {"a": BOTH, "b": VALIDATES}, dict.fromkeys(events, COHORT)
     study = make_study(sites, outcomes=outcomes, compare_designs={"designs": ["none", "cv3"]})

@@ -7,14 +7,18 @@ import pandas as pd
 
 from ipev_coordinator.results.report.tables import Table, banded
 from ipev_coordinator.results.tables.features import SETS, proposals
-from ipev_coordinator.results.tables.heatmap import blocks_of
-from ipev_coordinator.results.tables.labels import FEATURE_SETS, number, recipe_label
+from ipev_coordinator.results.tables.heatmap import block_label, blocks_of
+from ipev_coordinator.results.tables.labels import FEATURE_SETS, number
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, in_split, in_view, of_problem
 from ipev_protocol.study.definition import IMPORTED, SUPERSETS, TARGET
 
 BANDS = "Counts are the middles of bands, and give the percentages. A count with ≤ may be zero."
+DESCRIBED = (
+    "Age, sex and the rest describe people before the rules on prior outcome and time at risk, "
+    "except at a site on ipev 0.1."
+)
 
 
 def sites(results: Tables, view: View) -> Table:
@@ -62,7 +66,7 @@ def table1(results: Tables, view: View) -> Table:
             rows.append([current := line.section])
         rows.append([line.characteristic, *texts[line.item]])
     title = f"The study population for {view.outcome}"
-    return Table(title, ["Characteristic", *results.study.sites], rows, BANDS)
+    return Table(title, ["Characteristic", *results.study.sites], rows, f"{DESCRIBED} {BANDS}")
 
 
 def internal(results: Tables, view: View) -> Table:
@@ -82,8 +86,9 @@ def internal(results: Tables, view: View) -> Table:
         for column, site in enumerate(results.study.sites)
     ]
     header = ["Site", "Patients", "With the outcome", "Age in years, mean (SD)", "Female"]
-    header += [f"AUROC: {recipe_label(*recipe)}" for recipe in recipes]
-    return Table("Patients and internal validation at each site", header, rows, BANDS)
+    header += [f"AUROC: {block_label(results.network, view, recipe)}" for recipe in recipes]
+    title = "Patients and internal validation at each site"
+    return Table(title, header, rows, f"{DESCRIBED} {BANDS}")
 
 
 def attrition(results: Tables, view: View) -> Table:

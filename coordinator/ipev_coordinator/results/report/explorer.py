@@ -13,20 +13,19 @@ from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.cells import CURVE_TABLES
 from ipev_coordinator.results.tables.curves import FEWEST_BINS_FOR_A_CURVE
 from ipev_coordinator.results.tables.exports import file_name
-from ipev_coordinator.results.tables.heatmap import DIVERGING, SEQUENTIAL
+from ipev_coordinator.results.tables.heatmap import DIVERGING, SEQUENTIAL, block_label
 from ipev_coordinator.results.tables.labels import (
     FEATURE_SETS,
     LEARNERS,
     ORIGINS,
     ROWS,
     design_label,
-    recipe_label,
 )
 from ipev_coordinator.results.tables.metrics import METRICS
-from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
+from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, MEASURED, STATUSES
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, choices, in_split, recipes_of
-from ipev_protocol.planning.model_key import ModelKey
+from ipev_protocol.planning.model_key import ModelKey, Problem
 from ipev_protocol.study.models import LinearModel
 
 MOST_CELLS_WITH_CURVES = 12_000
@@ -43,7 +42,11 @@ def explorer_data(results: Tables, view: View, model_files: list[str]) -> dict[s
     study = results.study
     recipes = {
         outcome: [
-            {"model": model, "feature_set": name, "label": recipe_label(model, name)}
+            {
+                "model": model,
+                "feature_set": name,
+                "label": block_label(results.network, Problem(outcome), (model, name)),
+            }
             for model, name in recipes_of(study, outcome)
         ]
         for outcome in study.outcomes
@@ -68,6 +71,7 @@ def explorer_data(results: Tables, view: View, model_files: list[str]) -> dict[s
         },
         "metrics": {name: metric._asdict() for name, metric in METRICS.items()},
         "statuses": {name: status._asdict() for name, status in STATUSES.items()},
+        "measured": MEASURED,
         "palettes": {"sequential": SEQUENTIAL, "diverging": DIVERGING},
         "fewestBins": FEWEST_BINS_FOR_A_CURVE,
         "largeWeight": LARGE_UNRECORDED_WEIGHT,

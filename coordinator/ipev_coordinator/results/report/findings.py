@@ -132,17 +132,19 @@ def _difference(gaps: dict[str, float]) -> str:
 
 
 def _gain(results: Tables, view: View, external: dict[str, Any]) -> Finding:
-    question = "How much better is it than age and sex?"
     baseline = _external(results, replace(view, model=BASELINE[0], feature_set=BASELINE[1]))
+    held = {"ok": "age and sex", "age_only": "age alone", "sex_only": "sex alone"}
+    terms = next((held.get(cell.status) for cell in baseline.values()), None) or "the baseline"
+    question = f"How much better is it than {terms}?"
     if view.recipe == BASELINE:
         return Finding(question, "No answer", "This model is the baseline.")
     if not (gains := _gaps(external, baseline)):
-        text = "No age-sex baseline from the same site has results at the same sites."
+        text = "No baseline from the same site has results at the same sites."
         return Finding(question, "No answer", text)
     own, plain = (fmean(cells[site].auroc for site in gains) for cells in (external, baseline))
     text = (
         f"Over {counted(len(gains), 'other site')}, its mean AUROC is {own:.3f}, against "
-        f"{plain:.3f} for the age-sex model from {origin_label(view.developed_at)}: a difference "
+        f"{plain:.3f} for the baseline from {origin_label(view.developed_at)}: a difference "
         f"of {_difference(gains)}. It is ahead at {sum(gain > 0 for gain in gains.values())} of "
         f"{len(gains)}."
     )

@@ -159,7 +159,7 @@ def _development(results: Tables) -> Iterator[str]:
         released = {key.developed_at for key in results.network.developments}
         developers = listed([site for site in study.sites if site in released], 60) or "no site"
         yield f"Models were developed separately at {developers}."
-        yield "The baseline used age in years and sex."
+        yield "The baseline used age in years and sex, or one alone where it is marked so."
         for learner in study.models:
             grid = "; ".join(
                 f"{name} {', '.join(str(value).removesuffix('.0') for value in values)}"
@@ -257,5 +257,7 @@ def _disclosure(results: Tables) -> Iterator[str]:
         f"which is hidden. A metric, coefficient or leaf needed more than {k} people with the "
         "outcome and as many without. Metrics that depend on incidence were reweighted to the "
         "banded counts, and models were evaluated as released, after rounding and pruning. "
-        "An AUROC from very few people was rounded to two decimals."
+        "An AUROC from very few people was rounded to two decimals. A model with few different "
+        "risks had metrics only where each risk had as many people, and a group only if those who "
+        "told it from another did."
     )

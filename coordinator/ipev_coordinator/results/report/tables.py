@@ -11,7 +11,7 @@ from ipev_coordinator.results.tables.comparisons import (
     OUTCOME_COUNTS,
     optimism_summary,
 )
-from ipev_coordinator.results.tables.heatmap import MEANS, heatmap
+from ipev_coordinator.results.tables.heatmap import MEANS, heatmap, marks_explained
 from ipev_coordinator.results.tables.labels import (
     FEATURE_SETS,
     LEARNERS,
@@ -25,7 +25,7 @@ from ipev_coordinator.results.tables.labels import (
     three_figures,
 )
 from ipev_coordinator.results.tables.metrics import METRICS
-from ipev_coordinator.results.tables.statuses import STATUSES
+from ipev_coordinator.results.tables.statuses import MEASURED, STATUSES
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import (
     BASELINE,
@@ -93,11 +93,16 @@ def matrices(results: Tables, view: View) -> Table:
             cells = [
                 STATUSES[cell.status].short
                 if pd.isna(cell.value)
-                else number(cell.value, grid.decimals) + " (internal)" * cell.internal
+                else number(cell.value, grid.decimals) + cell.marks + " (internal)" * cell.internal
                 for cell in row.cells
             ]
             rows.append([row.label, *cells, *(number(each, grid.decimals) for each in row.means)])
-    return Table(grid.title, ["Developed at", *grid.sites, *MEANS], rows, grid.caption)
+    return Table(
+        grid.title,
+        ["Developed at", *grid.sites, *MEANS],
+        rows,
+        " ".join([grid.caption, *marks_explained(grid)]),
+    )
 
 
 def featured(results: Tables, view: View) -> Table:
@@ -212,7 +217,7 @@ def outcomes(results: Tables, view: View) -> Table:
             for site in sites
         ]
         rows.append([outcome, *verdict, *counts])
-    header = ["Outcome", "Best model", "External AUROC", "Age and sex"]
+    header = ["Outcome", "Best model", "External AUROC", "Baseline"]
     return Table("Every outcome", header + [f"Events: {site}" for site in sites], rows, labels=2)
 
 
@@ -325,7 +330,7 @@ def optimism(results: Tables, view: View) -> Table:
 
 
 def missing(results: Tables, view: View) -> Table:
-    cells = results.cells[results.cells["status"] != "ok"]
+    cells = results.cells[~results.cells["status"].isin(MEASURED)]
     where = cells["cause"].where(cells["status"] != "pending").fillna(cells["validated_at"])
     counts = cells.groupby(["status", where.rename("site")]).size()
     rows = [

@@ -7,10 +7,10 @@ import pandas as pd
 
 from ipev_coordinator.results.tables.metrics import COLUMNS, read_metrics
 from ipev_coordinator.results.tables.network import Network, release_of
-from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, step_status
-from ipev_protocol.planning.model_key import ModelKey, Origin
+from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, baseline_status
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin, Problem
 from ipev_protocol.planning.plan import Step
-from ipev_protocol.releases.kinds import Comparison, Development, Proposal
+from ipev_protocol.releases.kinds import Comparison, Proposal
 from ipev_protocol.study.definition import TARGET
 
 MODEL = ModelKey.columns()
@@ -31,24 +31,28 @@ def cell_table(network: Network) -> pd.DataFrame:
         for step, _ in network.finished("propose", Proposal)
     }
     comparisons = {(step.model, step.site): step for step in network.steps("compare")}
-    predictors = {
-        release_of(step): body.model.covariate_ids
-        for step, body in network.finished("develop", Development)
-    }
+    # Each model's predictors are listed once, though every site's cells ask for them.
+    predictors = {id(body): body.model.covariate_ids for body in network.developments.values()}
     records: list[dict[str, Any]] = []
     for step in network.steps("develop", "validate"):
         assert step.model
+        used = _predictors(network, step, predictors)
         shared = vars(step.model) | {
             "validated_at": step.site,
             "internal": step.kind == "develop",
-            "covariates": _covariates(network, step, predictors),
+            "covariates": None if used is None else len(used),
             "k": network.band_widths.get(step.site),
         }
         if network.study.selects_features and step.design:
             split = (step.site, step.problem, step.design.name, step.repeat)
             shared["proposed"] = split in proposers
         paired = _paired(network, comparisons.get((step.model, step.site)))
+        is_baseline = step.model.feature_set == AGE_SEX_SET
+        status = (
+            baseline_status(used) if used and is_baseline else "ok" if used else "intercept_only"
+        )
         for cell in _cells(network, step):
+            cell |= {"status": status} if cell["status"] == "ok" else {}
             records.append(shared | cell | (paired if cell["group"] == TARGET else {}))
 
     types = dict.fromkeys(COLUMNS, "float64") | dict.fromkeys([*COUNTS, "covariates", "k"], "Int64")
@@ -57,15 +61,14 @@ def cell_table(network: Network) -> pd.DataFrame:
     table = pd.DataFrame(records, columns=[*METRICS_COLUMNS, *CURVE_TABLES]).astype(types)
     table["optimistic"] = table["rows"] == "train"
     table["unrecorded_flag"] = table["unrecorded_weight"] >= LARGE_UNRECORDED_WEIGHT
-    constant = (table["status"] == "ok") & (table["covariates"] == 0).fillna(False)
-    table.loc[constant, "status"] = "intercept_only"
+    _mark_small_models(table)
     return table.sort_values(CELL, ignore_index=True)
 
 
 def _cells(network: Network, step: Step) -> Iterator[dict[str, Any]]:
-    status, cause = step_status(step)
+    status, cause = network.status(step)
     missing = {"status": "not_released" if status == "ok" else status, "cause": cause}
-    measured = network.measurements.get(release_of(step), {})
+    measured = network.measurements.get(release_of(step), {}) if status == "ok" else {}
     # A model is recalibrated where it visits, never at home.
     recalibrates = network.study.recalibration and step.kind == "validate"
     for group, rows in step.evaluations:
@@ -74,17 +77,28 @@ def _cells(network: Network, step: Step) -> Iterator[dict[str, Any]]:
             yield place | measured.get((group, rows, recalibrated), missing)
 
 
-def _covariates(network: Network, step: Step, predictors: dict[str, set[int]]) -> int | None:
-    """The number of predictors. An average has as many as its members have between them."""
+def _predictors(network: Network, step: Step, known: dict[int, set[int]]) -> set[int] | None:
+    """An average has all that its members have between them."""
     if step.model and step.model.origin is Origin.IMPORTED:
-        return len(network.study.comparators[step.model.model].model.coefficients)
-    digests = [each.digest for each in step.inputs.get("models", ())] or [release_of(step)]
-    used = [predictors[digest] for digest in digests if digest in predictors]
-    return len(set().union(*used)) if used else None
+        return network.study.comparators[step.model.model].model.covariate_ids
+    used = [known[id(body)] for body in network.members(step)]
+    return set().union(*used) if used else None
+
+
+def _mark_small_models(table: pd.DataFrame) -> None:
+    """A group that is too like another is withheld for every model, and is never the target."""
+    split = [
+        table[name].astype(str).where(table["rows"] != "all", "") for name in ("design", "repeat")
+    ]
+    place = [table[name] for name in (*Problem.columns(), "validated_at", "group", "rows")]
+    is_open = table["auroc"].notna().groupby([*place, *split], sort=False).transform("any")
+    small = (table["status"] == "too_alike") & (is_open | (table["group"] == TARGET))
+    table.loc[small, "status"] = "few_risks"
 
 
 def _paired(network: Network, step: Step | None) -> dict[str, Any]:
     if step is None:
         return {}
-    status = {"held_out_difference_status": step_status(step)[0]}
-    return status | read_metrics(comparison=network.body(step, Comparison))
+    status, _ = network.status(step)
+    comparison = network.body(step, Comparison) if status == "ok" else None
+    return {"held_out_difference_status": status} | read_metrics(comparison=comparison)

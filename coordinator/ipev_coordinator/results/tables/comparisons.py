@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from ipev_coordinator.results.tables.cells import MODEL
 from ipev_coordinator.results.tables.views import is_internal_estimate
-from ipev_protocol.planning.model_key import Problem
+from ipev_protocol.planning.model_key import AGE_SEX_SET, Problem
 from ipev_protocol.study.definition import IMPORTED, OTHER_SITES, TARGET
 
 # Rows that share these are compared with each other.
@@ -97,7 +97,8 @@ def paired_tests(cells: pd.DataFrame, rows: str) -> pd.DataFrame:
 
 def optimism(cells: pd.DataFrame, people: pd.DataFrame, rows: str) -> pd.DataFrame:
     """Internal minus external performance of each model at each validating site."""
-    cells = _raw(cells)
+    # Its summary averages over sites and outcomes, so a baseline must have both age and sex.
+    cells = _raw(cells[(cells["feature_set"] != AGE_SEX_SET) | (cells["status"] == "ok")])
     cells = cells[(cells["group"] == TARGET) & (cells["developed_at"] != OTHER_SITES)]
     internal = cells.loc[is_internal_estimate(cells), [*MODEL, *OPTIMISM_METRICS]]
     visits = ~cells["internal"] & (cells["rows"] == rows)

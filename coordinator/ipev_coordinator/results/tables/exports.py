@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.network import Network, release_of
-from ipev_protocol.planning.model_key import ModelKey, Origin
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin
 from ipev_protocol.planning.plan import Step
 from ipev_protocol.releases.kinds import Development
 from ipev_protocol.releases.model_file import ModelFile
-from ipev_protocol.releases.supersets import average_models
+from ipev_protocol.releases.supersets import are_alike, average_models
 from ipev_protocol.study.definition import ALL_SITES
 from ipev_protocol.study.models import Model, Recalibration
 
@@ -66,6 +66,8 @@ def _network_averages(network: Network) -> dict[ModelKey, Model]:
     averages: dict[ModelKey, Model] = {}
     for key, asked in steps.items():
         members = [body for step in asked if (body := network.body(step, Development))]
+        if key.feature_set == AGE_SEX_SET and not are_alike(members):
+            continue
         if len(members) > 1 and not any(step.is_open for step in asked):
             averages[key] = average_models(members, study.leave_one_out)
     return averages

@@ -10,9 +10,9 @@ import pandas as pd
 from ipev_coordinator.results.tables.labels import origin_label, recipe_label
 from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.network import Network
-from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
+from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, MEASURED, STATUSES
 from ipev_coordinator.results.tables.views import View, in_view, recipes_of
-from ipev_protocol.planning.model_key import AGE_SEX_SET, PARSIMONIOUS_SET
+from ipev_protocol.planning.model_key import AGE_SEX_SET, PARSIMONIOUS_SET, Problem
 from ipev_protocol.study.definition import IMPORTED, Study
 
 # Viridis, and ColorBrewer's orange to purple: both read well with any colour vision.
@@ -40,7 +40,7 @@ class Cell(NamedTuple):
 
     @property
     def marks(self) -> str:
-        return "†" * (self.status == "intercept_only") + "*" * self.flagged
+        return STATUSES[self.status].mark + "*" * self.flagged
 
 
 class Row(NamedTuple):
@@ -109,7 +109,7 @@ def colour_at(palette: tuple[str, ...], share: float) -> tuple[str, str]:
 def marks_explained(grid: Heatmap) -> list[str]:
     used = "".join(cell.marks for cell in grid.cells if not math.isnan(cell.value))
     meanings = {
-        "†": STATUSES["intercept_only"].reason,
+        **{status.mark: status.reason for status in STATUSES.values() if status.mark},
         "*": f"{LARGE_UNRECORDED_WEIGHT:.0%} or more of the model's weight is on features "
         "unrecorded at this site.",
     }
@@ -123,6 +123,11 @@ def blocks_of(study: Study, view: View) -> list[tuple[str, str]]:
     shown = [view.recipe] if view.recipe in full else [*full[:1], view.recipe]
     beside = {PARSIMONIOUS_SET, AGE_SEX_SET, *([IMPORTED] if view.rows == "all" else [])}
     return [each for each in recipes if each in shown or each[1] in beside]
+
+
+def block_label(network: Network, problem: Problem, recipe: tuple[str, str]) -> str:
+    is_baseline = recipe[1] == AGE_SEX_SET
+    return network.baseline_label(Problem.of(problem)) if is_baseline else recipe_label(*recipe)
 
 
 def heatmap(network: Network, cells: pd.DataFrame, view: View, difference: bool = False) -> Heatmap:
@@ -152,7 +157,7 @@ def heatmap(network: Network, cells: pd.DataFrame, view: View, difference: bool 
     sites = list(study.sites)
     blocks = [
         Block(
-            recipe_label(*recipe),
+            block_label(network, view, recipe),
             [
                 Row(origin_label(origin), [cell(recipe, origin, site) for site in sites])
                 for origin in network.origins[recipe[1]]
@@ -179,9 +184,9 @@ def _plain(row: Any, metric: str, internal: bool) -> Cell:
     if row is None:
         return Cell("not_planned", internal=internal)
     value, status = getattr(row, metric), row.status
-    if status not in ("ok", "intercept_only"):
+    if STATUSES[status].look != "ok":
         return Cell(status, internal=internal)
-    if math.isnan(value) and status == "ok":
+    if math.isnan(value) and status in MEASURED:
         status = "not_estimable"
     return Cell(status, value, internal, row.unrecorded_flag)
 
@@ -189,4 +194,5 @@ def _plain(row: Any, metric: str, internal: bool) -> Cell:
 def _paired(row: Any) -> Cell:
     status = row.held_out_difference_status
     status = status if isinstance(status, str) else "not_planned"
+    status = row.status if status == "ok" and row.status in MEASURED else status
     return Cell(status, row.held_out_difference, flagged=row.unrecorded_flag)

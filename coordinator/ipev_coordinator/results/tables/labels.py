@@ -13,7 +13,7 @@ FEATURE_SETS = {
     "union": "union superset",
     "intersect": "intersect superset",
     "parsimonious": "parsimonious",
-    AGE_SEX_SET: "age and sex",
+    AGE_SEX_SET: "baseline",
     IMPORTED: "existing model",
 }
 ROWS = {
@@ -31,7 +31,7 @@ ORIGINS = {
 
 def recipe_label(model: str, feature_set: str) -> str:
     if feature_set == AGE_SEX_SET:
-        return "Age and sex"
+        return "Baseline"  # It may lack age or sex: see `Network.baseline_label`.
     name = model if feature_set == IMPORTED else LEARNERS.get(model, model)
     return f"{name}, {FEATURE_SETS[feature_set]}"
 

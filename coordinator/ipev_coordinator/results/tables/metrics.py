@@ -86,7 +86,9 @@ def _values(evaluation: Evaluation, recalibrated: bool, k: int) -> dict[str, Any
     values: dict[str, Any] = {"patients": evaluation.patients, "events": evaluation.events}
     performance = evaluation.performance
     if performance is None:
-        return values | {"status": "too_few_patients"}
+        # A site gives no reason. The counts show one, and `cells` tells the others apart.
+        is_small = not evaluation.events or (evaluation.patients or 0) - evaluation.events <= k
+        return values | {"status": "too_few_patients" if is_small else "too_alike"}
     calibration = performance.recalibrated if recalibrated else performance.calibration
     if calibration is None:
         return values | {"status": "not_estimable"}

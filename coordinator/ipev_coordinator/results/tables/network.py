@@ -8,14 +8,16 @@ from functools import cached_property
 from typing import TypeVar
 
 from ipev_coordinator.results.tables.metrics import Measurements, measure
-from ipev_protocol.errors import IpevError, Untrusted
-from ipev_protocol.planning.model_key import ModelKey
+from ipev_coordinator.results.tables.statuses import baseline_status
+from ipev_protocol.errors import Code, IpevError, Untrusted
+from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Problem
 from ipev_protocol.planning.plan import Step, plan_network
 from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.releases.evaluations import FeatureUse
 from ipev_protocol.releases.kinds import Body, Development, Proposal, StepKind, Validation
 from ipev_protocol.releases.opening import open_release, open_retry, open_study
 from ipev_protocol.releases.release import Release
+from ipev_protocol.releases.supersets import are_alike
 from ipev_protocol.study.definition import Study
 from ipev_protocol.trust.signing import Envelope, fingerprint
 
@@ -69,6 +71,43 @@ class Network:
         """Whether any model visits a site that has a model of its own to compare it with."""
         hosts = {step.site for step in self.steps("develop")}
         return any(step.site in hosts for step in self.steps("validate"))
+
+    @cached_property
+    def _twins(self) -> set[tuple[str, Problem]]:
+        """A site's gate refuses to describe a population only if it is too like an earlier one."""
+        refused = (step for step in self.steps("describe") if step.code is Code.TOO_FEW_PATIENTS)
+        return {(step.site, step.problem) for step in refused}
+
+    def status(self, step: Step) -> tuple[str, str | None]:
+        """A step's status, and the sites where it failed or for which it waits."""
+        if step.code is Code.TOO_FEW_PATIENTS and (step.cause, step.problem) in self._twins:
+            return "described_before", step.cause
+        if (
+            step.model
+            and step.model.feature_set == AGE_SEX_SET
+            and not are_alike(self.members(step))
+        ):
+            return "mixed_baselines", None
+        if step.code:
+            return step.code.value, step.cause
+        if step.state == "done":
+            return "ok", None
+        return "pending", " ".join(step.waiting_for) or step.site
+
+    def members(self, step: Step) -> list[Development]:
+        """The released models that a step developed or applied: several, for an average."""
+        digests = [each.digest for each in step.inputs.get("models", ())] or [release_of(step)]
+        return [body for each in digests if isinstance(body := self.bodies.get(each), Development)]
+
+    def baseline_label(self, problem: Problem) -> str:
+        """What a problem's baselines hold, if they all hold the same."""
+        statuses = {
+            baseline_status(body.model.covariate_ids)
+            for key, body in self.developments.items()
+            if key.feature_set == AGE_SEX_SET and Problem.of(key) == problem
+        }
+        named = {"ok": "Age and sex", "age_only": "Age only", "sex_only": "Sex only"}
+        return named.get(statuses.pop(), "Baseline") if len(statuses) == 1 else "Baseline"
 
     def body(self, step: Step, expect: type[BodyT]) -> BodyT | None:
         body = self.bodies.get(release_of(step))

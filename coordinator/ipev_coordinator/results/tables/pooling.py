@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit, stdtrit
 
 from ipev_coordinator.results.tables.cells import MODEL
+from ipev_coordinator.results.tables.statuses import MEASURED
 
 POOL = [*MODEL, "group", "rows"]
 Z_95 = 1.959964
@@ -75,7 +76,7 @@ def _restricted_maximum_likelihood(values: NDArray[Any], variances: NDArray[Any]
 
 def pooled_table(cells: pd.DataFrame) -> pd.DataFrame:
     """Each model's external AUROC and calibration slope, pooled within one group and rows."""
-    external = cells[~cells["internal"] & ~cells["recalibrated"] & (cells["status"] == "ok")]
+    external = cells[~cells["internal"] & ~cells["recalibrated"] & cells["status"].isin(MEASURED)]
     # The spread of folds is no standard error, and an AUROC of 0 or 1 has no logit.
     usable = (external["interval"] != "fold_spread") & external["auroc"].between(0, 1, "neither")
     width = external["auroc_upper"] - external["auroc_lower"]

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ipev_coordinator.results.tables.network import Network
-from ipev_coordinator.results.tables.statuses import step_status
 from ipev_protocol.planning.model_key import Problem
-from ipev_protocol.releases.kinds import AGE_GROUPS, Characteristics, Proposal, Summary
+from ipev_protocol.releases.kinds import AGE_GROUPS, Proposal, Summary
 
 ATTRITION_STEPS = {
     "start": "Target cohort",
@@ -46,9 +45,9 @@ def people(network: Network) -> pd.DataFrame:
     """Table 1, with the `item` by which code knows each line. A hidden count is left empty."""
     records = []
     for step in network.steps("describe"):
-        place = vars(step.problem) | {"site": step.site, "status": step_status(step)[0]}
+        place = vars(step.problem) | {"site": step.site, "status": network.status(step)[0]}
         summary = network.body(step, Summary)
-        lines = _characteristics(summary.characteristics) if summary else [_PATIENTS]
+        lines = _characteristics(summary) if summary else [_PATIENTS]
         records += [place | line for line in lines]
     words = [*Problem.columns(), "site", "status", "item", "section", "characteristic"]
     types = {"count": "Int64"} | dict.fromkeys(["percent", "mean", "sd"], "float64")
@@ -62,13 +61,17 @@ def _line(item: str, section: str, name: str) -> dict[str, object]:
 _PATIENTS = _line("patients", "Size", "Patients")
 
 
-def _characteristics(people: Characteristics) -> Iterator[dict[str, object]]:
-    def share(count: int | None) -> dict[str, object]:
-        percent = min(100 * count / people.patients, 100) if count and people.patients else None
+def _characteristics(summary: Summary) -> Iterator[dict[str, object]]:
+    people = summary.characteristics
+    studied = summary.attrition[-1] if summary.attrition else people
+
+    def share(count: int | None, of: int | None = people.patients) -> dict[str, object]:
+        percent = min(100 * count / of, 100) if count and of else None
         return {"count": count, "percent": percent and round(percent, 2)}
 
-    yield _PATIENTS | {"count": people.patients}
-    yield _line("events", "Size", "With the outcome") | share(people.events)
+    yield _PATIENTS | {"count": studied.patients}
+    yield _line("events", "Size", "With the outcome") | share(studied.events, studied.patients)
+    yield _line("described", "Size", "Described below") | {"count": people.patients}
     for item, name, spread in (
         ("age", "Age in years", people.age),
         ("prior_observation", "Days of prior observation", people.days_of_prior_observation),

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from ipev_protocol.errors import Code
-from ipev_protocol.planning.plan import Step
+from ipev_protocol.study.features import AGE
 
 Look = Literal["ok", "withheld", "failed", "pending", "none"]
 
@@ -15,21 +15,46 @@ class Status(NamedTuple):
     look: Look
     short: str
     reason: str
+    mark: str = ""
 
 
 STATUSES: dict[str, Status] = {
     "ok": Status("ok", "ok", ""),
     "intercept_only": Status(
-        "ok", "no predictors", "The model kept no predictor, so it gives everyone the same risk."
+        "ok",
+        "no predictors",
+        "The model kept no predictor, so it gives everyone the same risk.",
+        "†",
+    ),
+    "age_only": Status("ok", "age only", "This baseline has age but not sex.", "‡"),
+    "sex_only": Status("ok", "sex only", "This baseline has sex but not age.", "§"),
+    "mixed_baselines": Status(
+        "none", "mixed", "Not averaged, since some sites' baselines lack age or sex."
+    ),
+    "few_risks": Status(
+        "withheld",
+        "small cell",
+        "Withheld. The model sorts people into a few groups here, and its scores would show how "
+        "few have or lack the outcome in one of them.",
+    ),
+    "too_alike": Status(
+        "withheld",
+        "too alike",
+        "Withheld. Too few people, with or without the outcome, tell this group from another; or "
+        "too few stand behind each model's risks in it.",
+    ),
+    "described_before": Status(
+        "withheld",
+        "too alike",
+        "Withheld. Only a few people tell this population, or its cases, from that of an earlier "
+        "outcome or version at the site.",
     ),
     "pending": Status("pending", "pending", "The result has not arrived yet."),
     "not_estimable": Status("none", "no fit", "This cannot be estimated from these predictions."),
     "not_released": Status("withheld", "withheld", "The site's release leaves this group out."),
     "not_planned": Status("none", "n/a", "The study plans no such result."),
     Code.TOO_FEW_PATIENTS: Status(
-        "withheld",
-        "too few",
-        "Withheld. Too few people have or lack the outcome, or the group is too like another.",
+        "withheld", "too few", "Withheld. Too few people have or lack the outcome."
     ),
     Code.DECLINED: Status("withheld", "declined", "The site declined the study."),
     Code.POLICY_REFUSED: Status("withheld", "refused", "The site's policy does not allow this."),
@@ -45,12 +70,11 @@ STATUSES: dict[str, Status] = {
     Code.AGENT_CRASHED: Status("failed", "crashed", "The site's agent stopped unexpectedly."),
     Code.INTERNAL_ERROR: Status("failed", "failed", "The site's agent met an internal error."),
 }
+# Results of a model that has predictors.
+MEASURED = ["ok", "age_only", "sex_only"]
 
 
-def step_status(step: Step) -> tuple[str, str | None]:
-    """A step's status, and the sites where it failed or for which it waits."""
-    if step.code:
-        return step.code.value, step.cause
-    if step.state == "done":
-        return "ok", None
-    return "pending", " ".join(step.waiting_for) or step.site
+def baseline_status(covariates: set[int]) -> str:
+    if AGE in covariates:
+        return "ok" if len(covariates) > 1 else "age_only"
+    return "sex_only" if covariates else "intercept_only"

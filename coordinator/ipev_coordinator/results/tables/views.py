@@ -9,6 +9,7 @@ import pandas as pd
 from ipev_coordinator.results.tables.labels import ROWS, design_label
 from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.network import Network
+from ipev_coordinator.results.tables.statuses import MEASURED
 from ipev_protocol.errors import IpevError
 from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin, Problem
 from ipev_protocol.planning.plan import recipes
@@ -108,7 +109,7 @@ def choose_view(network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, **a
         named = ", ".join(f"{name} {value}" for name, value in asked.items())
         raise IpevError(f"This study has no model with {named}. Leave one of them out.")
     # More events settle a tie, since they give the steadiest first look.
-    done = cells[cells["status"] == "ok"].groupby("outcome")["events"].agg(["size", "sum"])
+    done = cells[cells["status"].isin(MEASURED)].groupby("outcome")["events"].agg(["size", "sum"])
     standing = {outcome: (size, events) for outcome, size, events in done.itertuples()}
     outcome = max(outcomes, key=lambda each: standing.get(each, (0, 0)))
     models = candidates(outcome)
@@ -118,7 +119,7 @@ def choose_view(network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, **a
     fields |= {"outcome": outcome} | asked
     start = View(**fields)
     # The best external results first, then whatever has any result at all.
-    tables = (ranking(cells, pooled, start), in_view(cells, start).query("status == 'ok'"))
+    tables = (ranking(cells, pooled, start), in_view(cells, start).query("status in @MEASURED"))
     known = [each for table in tables for each in table[list(models[0])].to_dict("records")]
     if start.recipe != BASELINE:
         models = [each for each in models if each["feature_set"] != AGE_SEX_SET]
@@ -178,7 +179,7 @@ def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFra
     if models.empty:
         return models.assign(adjusted=0.0)
     visits = in_view(cells, replace(view, recalibrated=False))
-    visits = visits[~visits["internal"] & (visits["status"] == "ok")]
+    visits = visits[~visits["internal"] & visits["status"].isin(MEASURED)]
     name = ["model", "feature_set", "developed_at"]
     aurocs = visits.pivot(index=name, columns="validated_at", values="auroc")
     aurocs = aurocs.loc[pd.MultiIndex.from_frame(models[name])].dropna(axis=1, how="all")

@@ -64,7 +64,7 @@ function curves(model, cell) {
   return [
     html("div", { class: "charts" }, riskCharts(cell, baseline), cell.age_sex_table && ageChart(cell.age_sex_table)),
     html("p", { class: "note" },
-      "From banded counts. Blue: this model. Dashed: age and sex. Decision curve: grey treats all, black treats none. " +
+      "From banded counts. Blue: this model. Dashed: the baseline. Decision curve: grey treats all, black treats none. " +
       "By age: lines are predicted and dots observed (dashes, for one group of all ages); men are blue and women orange."),
   ];
 }

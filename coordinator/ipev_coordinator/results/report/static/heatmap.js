@@ -35,10 +35,12 @@ function drawMenus() {
   document.getElementById("choices").replaceChildren(...menus.filter(Boolean));
 }
 
+const isMeasured = (cell) => settings.measured.includes(cell.status);
+
 function plainValue(cell) {
   if (!cell) return { status: "not_planned" };
   const value = settings.statuses[cell.status].look === "ok" ? cell[view.metric] : null;
-  const status = value == null && cell.status === "ok" ? "not_estimable" : cell.status;
+  const status = value == null && isMeasured(cell) ? "not_estimable" : cell.status;
   return { status, value, cause: cell.cause, flagged: value != null && cell.unrecorded_flag };
 }
 
@@ -46,7 +48,8 @@ function shownValue(cell, ownCell, paired) {
   const visitor = plainValue(cell);
   if (!view.difference || !cell) return visitor;
   if (paired && !cell.internal) {
-    const status = cell.held_out_difference_status ?? "not_planned";
+    const own = cell.held_out_difference_status ?? "not_planned";
+    const status = own === "ok" && isMeasured(cell) ? cell.status : own;
     return { status, value: cell.held_out_difference, flagged: cell.unrecorded_flag };
   }
   if (visitor.value == null) return visitor;
@@ -104,7 +107,7 @@ function colourScale(values) {
 function cellButton(model, site, shown, scale, compact) {
   const { decimals } = settings.metrics[view.metric];
   const status = settings.statuses[shown.status];
-  const marks = (shown.status === "intercept_only" ? "†" : "") + (shown.flagged ? "*" : "");
+  const marks = status.mark + (shown.flagged ? "*" : "");
   const full = shown.value == null ? status.short : number(shown.value, decimals, view.difference) + marks;
   const brief = shown.value == null
     ? LETTERS[status.look]
@@ -132,7 +135,8 @@ function legend(shown, scale, compact) {
       const status = settings.statuses[name];
       return entry(html("i", { class: status.look }), `${compact ? LETTERS[status.look] : status.short}: ${status.reason}`);
     }),
-    shown.some((each) => each.status === "intercept_only") && entry(`† ${settings.statuses.intercept_only.reason}`),
+    [...new Set(shown.filter((each) => each.value != null).map((each) => settings.statuses[each.status]))]
+      .map(({ mark, reason }) => mark && entry(`${mark} ${reason}`)),
     shown.some((each) => each.flagged) &&
       entry(`* ${100 * settings.largeWeight}% or more of the model's weight is on features unrecorded at this site.`));
 }

@@ -1,0 +1,75 @@
+"""A withheld cell says why, and a baseline says what it holds."""
+
+import pytest
+
+from ipev_coordinator.results.tables.heatmap import heatmap
+from tests.coordinator.results.builder import (
+    COHORT,
+    make_study,
+    one_cell,
+    results_of,
+    run_study,
+)
+
+AGE, MALE = 1002, 8507001
+
+
+def test_the_reason_for_withholding_follows_from_what_else_was_released():
+    def change(step, body):
+        for each in body.get("evaluations", ()):
+            if each["group"] == "rare":
+                each["events"] = None
+            is_small_model = (each["group"], step.model.feature_set) == ("frail", "age_sex")
+            if each["group"] in ("rare", "twin") or is_small_model:
+                each["performance"] = None
+
+    study = make_study(subgroups=dict.fromkeys(["rare", "twin", "frail"], COHORT))
+    cells = results_of(run_study(study, change)).metrics
+    assert cells.groupby(["group", "feature_set"])["status"].agg(set).to_dict() == {
+        ("target", "all"): {"ok"},
+        ("target", "age_sex"): {"ok"},
+        ("rare", "all"): {"too_few_patients"},
+        ("rare", "age_sex"): {"too_few_patients"},
+        ("twin", "all"): {"too_alike"},
+        ("twin", "age_sex"): {"too_alike"},
+        ("frail", "all"): {"ok"},
+        ("frail", "age_sex"): {"few_risks"},
+    }
+
+
+def with_baselines(**terms):
+    def change(step, body):
+        if step.kind == "develop" and step.model.feature_set == "age_sex":
+            body["model"]["coefficients"] = dict.fromkeys(terms.get(step.site, [AGE, MALE]), 0.1)
+
+    return results_of(run_study(make_study(leave_one_out="uniform"), change))
+
+
+def baseline_status(results, developed_at, validated_at):
+    place = {"developed_at": developed_at, "validated_at": validated_at, "rows": "all"}
+    return one_cell(results, feature_set="age_sex", **place).status
+
+
+@pytest.mark.parametrize(("terms", "status"), [([AGE], "age_only"), ([MALE], "sex_only")])
+def test_a_partial_baseline_is_marked_and_never_averaged_with_whole_ones(terms, status):
+    results = with_baselines(east=terms)
+    assert baseline_status(results, "east", "north") == status
+    assert baseline_status(results, "south", "north") == "ok"
+    assert baseline_status(results, "other_sites", "north") == "mixed_baselines"
+    assert baseline_status(results, "other_sites", "east") == "ok"
+    assert "east" not in set(results.optimism.query("feature_set == 'age_sex'")["developed_at"])
+
+
+@pytest.mark.parametrize(
+    ("terms", "label"),
+    [
+        ({}, "Age and sex"),
+        ({"east": [MALE]}, "Baseline"),
+        (dict.fromkeys(["north", "south", "east"], (AGE,)), "Age only"),
+    ],
+)
+def test_the_heatmap_names_the_baselines_by_what_all_of_them_hold(terms, label):
+    results = with_baselines(**terms)
+    assert label in {
+        block.title for block in heatmap(results.network, results.cells, results.view()).blocks
+    }
