@@ -16,6 +16,7 @@ from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
     from ipev_agent.store.inbox import StoredStudy
+    from ipev_agent.store.outbox import Held
     from ipev_agent.store.site import Site
 
 app = typer.Typer(help="Join a network, approve studies, and run them on your own database.")
@@ -114,15 +115,23 @@ def review(
         bool, typer.Option("--details", help="Add each cohort's logic, and every setting.")
     ] = False,
     full: Annotated[
-        bool, typer.Option("--full", help="Print the signed study itself, as JSON.")
+        bool, typer.Option("--full", help="Print what is signed: the held releases, or the study.")
     ] = False,
+    release: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Print what one held release signs.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the review as a printable page.")
+    ] = None,
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
-    """Show what a study asks, what changed, and the exact content of held releases."""
+    """Show what a study asks, what changed, and what is held for your review."""
     from ipev_agent.steward import actions
     from ipev_agent.steward.review import headline
     from ipev_protocol.releases.opening import upgrade_advice
 
+    if (html or release) and not study:
+        raise IpevError("Name the study: ipev agent review STUDY, and then the option.")
     with _connected(folder) as site:
         studies = [actions.find_study(site, study)] if study else site.inbox.studies()
         if not studies:
@@ -132,13 +141,17 @@ def review(
             held = site.outbox.held(stored)
             if stored.is_too_new:
                 print(upgrade_advice(stored.heading))
-            elif full:
+            elif html:
+                _write_page(site, stored, html)
+            elif release:
+                _show_held(site, stored, actions.choose_held(site, stored, release), full=True)
+            elif full and not (held and site.allows(stored)):
                 print(stored.study.model_dump_json(indent=2, by_alias=True, exclude_none=True))
                 actions.mark_reviewed(site, stored)
             elif not stored.ended and (details or not site.allows(stored) or (study and not held)):
                 _show_study(site, stored, details)
             elif held:
-                _show_held(site, stored)
+                _show_held(site, stored, held, full)
 
 
 def _print_sections(sections: dict[str, list[str]]) -> None:
@@ -161,29 +174,40 @@ def _show_study(site: "Site", stored: "StoredStudy", details: bool) -> None:
     print()
     if not details:
         print(f"For each cohort's logic and every setting: ipev agent review {name} --details")
+        print(f"For a page to print: ipev agent review {name} --html review.html")
     if not stored.is_approved:
         print(f"To approve: ipev agent approve {name} --version {stored.study.version}")
         print(f"To decline: ipev agent reject {name}\n")
 
 
-def _show_held(site: "Site", stored: "StoredStudy") -> None:
+def _write_page(site: "Site", stored: "StoredStudy", file: Path) -> None:
+    from ipev_agent.steward.page import review_page
+
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise IpevError(f"{file} is not the name of a page. Give one that ends in .html.")
+    file.write_text(review_page(site, stored), encoding="utf-8")
+    print(f"Wrote {file}, for version {stored.study.version}. Open it in a browser to print it.")
+
+
+def _show_held(site: "Site", stored: "StoredStudy", releases: "list[Held]", full: bool) -> None:
+    from textwrap import fill
+
     from rich.pretty import pretty_repr
 
     from ipev_agent.steward import actions
-    from ipev_agent.steward.review import summarise_held
+    from ipev_agent.steward.held import FIGURES_NOTE, summarise
 
-    releases = site.outbox.held(stored)
+    print()
     for held in releases:
-        envelope = held.envelope
-        print(
-            f"\nRelease {envelope.digest[:12]}: {held.label} ({len(envelope.payload):,} characters)"
-        )
-        print(pretty_repr(json.loads(envelope.payload), max_width=100, indent_size=2))
-    _print_sections(summarise_held(releases, site.outbox.band_width(stored)))
+        print(*summarise(held), sep="\n")
+        if full:
+            print(pretty_repr(json.loads(held.envelope.payload), max_width=100, indent_size=2))
     actions.mark_releases_reviewed(site, releases)
     name = actions.name_for_commands(site, stored)
-    print(f"\nTo send all of these: ipev agent approve {name} --releases")
-    print(f"To keep one back:     ipev agent reject {name} --release ID\n")
+    print(f"\n{fill(FIGURES_NOTE, 80)}")
+    print(f"To read all that one holds: ipev agent review {name} --release ID")
+    print(f"To send all of these:       ipev agent approve {name} --releases")
+    print(f"To keep one back:           ipev agent reject {name} --release ID")
 
 
 @app.command()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from ipev_agent.store.inbox import StoredStudy
+from ipev_agent.store.outbox import Basis
 from ipev_agent.store.settings import Membership
 from ipev_agent.store.site import SNAPSHOT_ROWS, Site
 from ipev_agent.transport import exchange
@@ -30,6 +31,7 @@ LONGEST_PAUSE_SECONDS = 300
 MOST_STARTS = 3
 
 Action = Callable[[Site, Membership, Client], None]
+Taken = tuple[Body, Basis | None]
 
 
 class Agent:
@@ -131,14 +133,14 @@ class Agent:
         started = sent = time.monotonic()
         k = site.outbox.band_width(stored)
         for position, step in enumerate(steps):
-            body = self._take(stored, step, steps[position:])
+            body, basis = self._take(stored, step, steps[position:])
             site.reload_settings()
             now = site.inbox.study(study.id)
             with site.database:
                 self._forget_starts(stored, step)
                 if not now or not self._is_still_wanted(stored, now, step, k):
                     break
-                site.outbox.submit(now, step, body)
+                site.outbox.submit(now, step, body, basis)
             # Other sites wait for what they read, and a failure may block the next steps.
             failed = isinstance(body, Failure) and KINDS[step.kind].blocks
             if KINDS[step.kind].read_by or time.monotonic() > sent + SEND_SECONDS:
@@ -175,7 +177,7 @@ class Agent:
             self._runner = None
         return [step for step in steps if step.state == "ready"]
 
-    def _take(self, stored: StoredStudy, step: Step, upcoming: list[Step]) -> Body:
+    def _take(self, stored: StoredStudy, step: Step, upcoming: list[Step]) -> Taken:
         name = f"{stored.study.name}: {step.label}"
         if self._count_start(stored, step) > MOST_STARTS:
             cause = f"The agent died {MOST_STARTS} times in this step. Is memory short?"
@@ -185,6 +187,7 @@ class Agent:
             log.debug("%s: started", name)
             started, cpu = time.monotonic(), time.process_time()
             body = runner.take(step, upcoming)
+            basis = runner.basis(step, body) if self._site.outbox.holds(stored, step) else None
         except StepError as error:
             return _failure(name, error.code, str(error))
         except MemoryError:
@@ -198,7 +201,7 @@ class Agent:
             raise
         took = (time.monotonic() - started, time.process_time() - cpu)
         log.info("%s: done in %.3f s (CPU %.3f s)", name, *took)
-        return body
+        return body, basis
 
     def _runner_for(self, stored: StoredStudy) -> "StepRunner":
         # Imported here, so that an agent with nothing approved loads no database or learner.
@@ -217,6 +220,7 @@ class Agent:
                 k,
                 folder,
                 lambda receipt: site.inbox.release(stored.study, receipt),
+                lambda: site.inbox.history(stored),
             )
         return runner
 
@@ -239,10 +243,10 @@ class Agent:
         self._last_complaint = message
 
 
-def _failure(step: str, code: Code, cause: str, error: Exception | None = None) -> Failure:
+def _failure(step: str, code: Code, cause: str, error: Exception | None = None) -> Taken:
     """The cause stays in the site's log."""
     log.warning("%s: %s. %s", step, code, cause, exc_info=error, extra={"cause": cause})
-    return Failure(code=code)
+    return Failure(code=code), None
 
 
 def _is_full_disk(error: Exception) -> bool:

@@ -27,13 +27,21 @@ def write_cdm(folder, seed=0, people=900, base=-2.2):
         (person[outcome & carries[FRAIL]][:3], RARE, -9),
     ]
     records += [(person[has], concept, -30) for concept, has in carries.items()]
+    sex = rng.choice([8507, 8532], people)
+    observed = INDEX - rng.integers(400, 900, people), np.full(people, INDEX + 500)
+    return write_tables(folder, person, age, sex, observed, records)
+
+
+def write_tables(folder, person, age, sex, observed, records):
+    """Each of `records` gives people, a condition, and its day from the index date."""
+    people = len(person)
     who = np.concatenate([ids for ids, _, _ in records])
     days = INDEX + np.concatenate([np.full(len(ids), day) for ids, _, day in records])
-    concepts = [TARGET, OUTCOME, RARE, *carries]
+    concepts = list(dict.fromkeys(concept for _, concept, _ in records))
     tables = {
         "person": {
             "person_id": person,
-            "gender_concept_id": rng.choice([8507, 8532], people),
+            "gender_concept_id": sex,
             "year_of_birth": 2015 - age,
             "race_concept_id": np.zeros(people, int),
             "ethnicity_concept_id": np.zeros(people, int),
@@ -42,8 +50,8 @@ def write_cdm(folder, seed=0, people=900, base=-2.2):
         "observation_period": {
             "observation_period_id": person,
             "person_id": person,
-            "observation_period_start_date": INDEX - rng.integers(400, 900, people),
-            "observation_period_end_date": np.full(people, INDEX + 500),
+            "observation_period_start_date": observed[0],
+            "observation_period_end_date": observed[1],
         },
         "condition_occurrence": {
             "condition_occurrence_id": np.arange(len(who)),

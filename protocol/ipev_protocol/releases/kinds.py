@@ -46,7 +46,10 @@ class Spread(Document):
 
 
 class Characteristics(Document):
-    """Table 1. `age_groups` follows AGE_GROUPS; the spreads need more than 100 people."""
+    """Table 1, before the outcome removes anyone. ipev 0.1 took it after.
+
+    `age_groups` follows AGE_GROUPS; the spreads need more than 100 people.
+    """
 
     patients: Band
     events: Band
@@ -133,6 +136,7 @@ class Kind(NamedTuple):
     `read_by` says whether another site receives it; with None, only the lead does.
     `blocks` is what its failure stops at its site. Every site is then told the code.
     `cap` is the key of a site's policy that limits the number of such steps.
+    `contents` tells a steward what one release is.
     """
 
     body: type[Document]
@@ -149,42 +153,42 @@ KINDS = {
         read_by=lambda study, site: True,
         blocks="study",
         cap=None,
-        contents="A fixed code, for a step that gave no result",
+        contents="A refusal",
     ),
     "describe": Kind(
         Summary,
         read_by=None,
         blocks="problem",
         cap=None,
-        contents="Counts of the study's patients: in all, by age group and by sex",
+        contents="Counts of patients",
     ),
     "propose": Kind(
         Proposal,
         read_by=lambda study, site: study.has_supersets,
         blocks=None,
         cap=None,
-        contents="Lists of codes that predict an outcome here",
+        contents="Lists of predictive codes",
     ),
     "develop": Kind(
         Development,
         read_by=lambda study, site: "validate" in study.sites[site].roles,
         blocks=None,
         cap="max_models_developed",
-        contents="Models built here, with how well they predict",
+        contents="A model built here, and its results",
     ),
     "validate": Kind(
         Validation,
         read_by=None,
         blocks=None,
         cap="max_models_validated",
-        contents="How well a model from elsewhere predicts here",
+        contents="Results of a visiting model",
     ),
     "compare": Kind(
         Comparison,
         read_by=None,
         blocks=None,
         cap=None,
-        contents="The difference between a model from elsewhere and your own",
+        contents="A visiting model against your own",
     ),
 }
 

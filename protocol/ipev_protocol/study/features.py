@@ -120,6 +120,7 @@ class FeatureSettings(Document):
 
 DEFAULT_FEATURES = FeatureSettings()
 AGE_SEX = FeatureSettings(analyses=_names((1, 2)))
+AGE, FEMALE = 1002, 8532001  # The baseline's covariates.
 NAMED_FEATURES = {
     "default": DEFAULT_FEATURES,
     "heart_failure": FeatureSettings(

@@ -11,6 +11,7 @@ from ipev_protocol.study.features import Days
 AttritionStep = Literal[
     "start", "study_dates", "first_exposure", "washout", "prior_outcome", "time_at_risk"
 ]
+OUTCOME_STEPS = ("prior_outcome", "time_at_risk")  # Whom these remove depends on the outcome.
 
 
 def _as_identifier(anchor: Any) -> Any:

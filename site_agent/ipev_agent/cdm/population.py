@@ -11,7 +11,7 @@ import pyarrow as pa
 from ipev_agent.cdm.connection import Cdm
 from ipev_agent.cdm.entries import days, first_of_each, observation_periods, people, uploaded
 from ipev_agent.rows.people import count_people, is_first_row
-from ipev_protocol.study.population import AttritionStep, PopulationSettings
+from ipev_protocol.study.population import OUTCOME_STEPS, AttritionStep, PopulationSettings
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ class Population:
     rows: np.ndarray  # ascending positions in the entries
     outcome: np.ndarray  # one bool for each of `rows`
     attrition: list[Attrition]
+    base: np.ndarray  # the positions that are left before any step that reads the outcome
 
 
 def target_entries(cdm: Cdm, cohort_rows: pa.Table) -> pa.Table:
@@ -109,11 +110,13 @@ def study_population(
     kept, attrition = np.ones(len(index), bool), []
     for step, passes in steps.items():
         kept &= passes
+        if step not in OUTCOME_STEPS:
+            base = np.flatnonzero(kept)
         left, cases = subjects[kept], subjects[kept & outcome]
         attrition.append(
             Attrition(step, len(left), count_people(left), len(cases), count_people(cases))
         )
-    return Population(np.flatnonzero(kept), outcome[kept], attrition)
+    return Population(np.flatnonzero(kept), outcome[kept], attrition, base)
 
 
 def entered_by_index(entries: pa.Table, cohort_rows: pa.Table) -> np.ndarray:

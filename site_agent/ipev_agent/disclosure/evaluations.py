@@ -1,10 +1,9 @@
 """Turns predictions into the evaluations that may leave a site."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from ipev_agent.disclosure.gate import Gate
+from ipev_agent.disclosure.overlap import Counts
 from ipev_agent.disclosure.risk_tables import Bins
 from ipev_agent.evaluation import discrimination as ranking
 from ipev_agent.evaluation.calibration import RiskErrors, risk_errors
@@ -16,7 +15,7 @@ from ipev_agent.evaluation.recalibration import (
     in_the_large,
 )
 from ipev_agent.evaluation.scores import ClassSizes, Floats, Scores, finite_log_odds, risk_of
-from ipev_agent.rows.people import count_people, first_rows
+from ipev_agent.rows.people import count_people
 from ipev_protocol.releases.evaluations import (
     Calibration,
     CaseMix,
@@ -30,9 +29,9 @@ from ipev_protocol.releases.values import significant
 from ipev_protocol.study.definition import StudyDraft
 
 
-def withheld(group: Group, gate: Gate) -> Evaluation:
+def withheld(group: Group, gate: Gate, stand_in: Counts | None = None) -> Evaluation:
     """The group's banded counts, with no performance."""
-    return _evaluation(group, gate, None)
+    return _evaluation(group, stand_in or group.counted.counts, gate)
 
 
 def release_evaluation(
@@ -43,13 +42,16 @@ def release_evaluation(
     study: StudyDraft,
     with_tables: bool,
     recalibrate: bool,
+    has_few_risks: bool = False,
 ) -> Evaluation:
     counted = group.counted
     if not all(gate.passes(each.person, each.outcome) for each in {group, counted}):
         return withheld(group, gate)
+    _note_classes(group, gate)
     log_odds = finite_log_odds(log_odds)
     events = int(np.count_nonzero(counted.outcome))
-    sizes = gate.band_or_half(len(counted.outcome) - events), gate.band_or_half(events)
+    rows = len(counted.outcome) + (len(counted.left_out.outcome) if counted.left_out else 0)
+    sizes = gate.band_or_half(rows - events), gate.band_or_half(events)
     scores = Scores.of(log_odds, group.outcome, sizes)
     folds = _folds(group, log_odds, sizes)
     errors = [risk_errors(part) for part in folds or [scores]]
@@ -66,7 +68,7 @@ def release_evaluation(
     bins = None
     if with_tables:
         risk = risk_of(log_odds)
-        bins = Bins.of(group, risk, scores.all_risks, gate)
+        bins = Bins.of(group, risk, scores.all_risks, gate, by_age=not has_few_risks)
         calibration = _with_tables(calibration, bins, risk)
     recalibrated = None
     if recalibrate and line:
@@ -78,13 +80,14 @@ def release_evaluation(
         fold_sd=fold_sd,
         case_mix=_case_mix(scores) if study.context else None,
     )
-    return _evaluation(group, gate, performance)
+    return _evaluation(group, counted.counts, gate, performance)
 
 
 def release_comparison(
     group: Group, visiting_log_odds: np.ndarray, own_log_odds: np.ndarray, gate: Gate
 ) -> Comparison:
     gate.require(group.person, group.outcome, "held-out rows")
+    _note_classes(group, gate)
     visiting, own = finite_log_odds(visiting_log_odds), finite_log_odds(own_log_odds)
     difference = ranking.paired_delong(visiting, own, group.outcome)
     decimals = _auroc_decimals(group.counted, gate)
@@ -97,40 +100,18 @@ def release_comparison(
     )
 
 
-def too_alike(group: Group, earlier: Iterable[Group], gate: Gate) -> bool:
-    """Whether 1 to k people tell this group from an earlier one, by being there or by their rows.
-
-    The difference between the two groups' metrics would describe those few.
-    """
-    people, tallies = _tally_people(group)
-    for other in earlier:
-        if abs(count_people(other.person) - len(people)) > gate.k:
-            continue
-        other_people, other_tallies = _tally_people(other)
-        _, here, there = np.intersect1d(people, other_people, True, return_indices=True)
-        in_one = len(people) + len(other_people) - 2 * len(here)
-        changed = np.count_nonzero((tallies[here] != other_tallies[there]).any(axis=1))
-        if 0 < (in_one or changed) <= gate.k:
-            return True
-    return False
-
-
-def _tally_people(group: Group) -> tuple[np.ndarray, np.ndarray]:
-    """Each person, with their rows, their events and their ages summed."""
-    starts = first_rows(group.person)
-    rows = np.column_stack((np.ones(len(group.person)), group.outcome, np.nan_to_num(group.age)))
-    return group.person[starts], np.add.reduceat(rows, starts)
-
-
-def _evaluation(group: Group, gate: Gate, performance: Performance | None) -> Evaluation:
-    counted = group.counted
+def _evaluation(
+    group: Group, counts: Counts, gate: Gate, performance: Performance | None = None
+) -> Evaluation:
+    patients, events = map(gate.band, counts)
     return Evaluation(
-        group=group.name,
-        rows=group.rows,
-        patients=gate.band(count_people(counted.person)),
-        events=gate.band(count_people(counted.person[counted.outcome])),
-        performance=performance,
+        group=group.name, rows=group.rows, patients=patients, events=events, performance=performance
     )
+
+
+def _note_classes(group: Group, gate: Gate) -> None:
+    gate.note(group.person[group.outcome])
+    gate.note(group.person[~group.outcome])
 
 
 def _auroc_decimals(group: Group, gate: Gate) -> int:

@@ -1,6 +1,6 @@
 """The three rules that every release is built from: band, gate and reweight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,24 @@ class Gate:
         """A band to compute with: a hidden count stands as k / 2."""
         return self.band(count) or self.k // 2
 
+    def is_nearly_all(self, part: NDArray[np.int64], whole: NDArray[np.int64]) -> bool:
+        """Whether k people or fewer set the two apart. Of two halves, the first person's is."""
+        inside, everyone = count_people(part), count_people(whole)
+        is_most = 2 * inside > everyone or (
+            2 * inside == everyone and (part[:1] == whole[:1]).all()
+        )
+        return abs(everyone - inside) <= self.k and bool(is_most)
+
+    def counted(self, part: NDArray[np.int64], whole: NDArray[np.int64]) -> int:
+        """The people to report for a part: all of them, if only a few are not in it.
+
+        A hidden rest beside a lower band than the whole's would prove that the rest is not zero.
+        """
+        return count_people(whole if self.is_nearly_all(part, whole) else part)
+
+    def note(self, person: NDArray[np.int64]) -> None:
+        """A released value rests on these people, who may come in any order."""
+
     def lower_edge(self, count: int) -> int:
         """The smallest count in the same band. A rule that reads it tells no more than the band."""
         return 0 if count <= self.k else (int(count) - 1) // self.k * self.k + 1
@@ -49,3 +67,21 @@ class Gate:
         events = int(np.count_nonzero(outcome))
         others = len(outcome) - events
         return self.band_or_half(others) / others, self.band_or_half(events) / events
+
+
+@dataclass(frozen=True)
+class Witness(Gate):
+    """A gate that keeps, for the steward, the true size of each cell that it lets through."""
+
+    sizes: list[int] = field(default_factory=list)
+
+    def band(self, count: int) -> int | None:
+        if count > self.k:
+            self.sizes.append(int(count))
+        return super().band(count)
+
+    def note(self, person: NDArray[np.int64]) -> None:
+        smallest = min(self.sizes, default=len(person))
+        # The first rows nearly always show that it is not the smallest.
+        if len(np.unique(person[: 2 * smallest])) <= smallest:
+            self.sizes.append(len(np.unique(person)))

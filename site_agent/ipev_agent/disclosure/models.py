@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from ipev_agent.disclosure.gate import Gate
-from ipev_agent.rows.people import count_people
 from ipev_protocol.releases.values import significant
 from ipev_protocol.study.features import FeatureSettings
 from ipev_protocol.study.models import LinearModel
@@ -63,11 +62,9 @@ def banded_log_odds_ratio(
     A group with both counts hidden may be empty, as in a cohort of women. Its stand-ins would
     claim a risk of one half for it, so the ratio is then 1.
     """
+    classes = ~outcome, outcome
     table = np.array(
-        [
-            [count_people(person[own & y]) for y in (~outcome, outcome)]
-            for own in (carries, ~carries)
-        ]
+        [[gate.counted(person[own & y], person[y]) for y in classes] for own in (carries, ~carries)]
     )
     if (table <= gate.k).all(axis=1).any():
         return 0.0

@@ -23,8 +23,11 @@ class _Cells:
     """A group's rows, sorted into fewer than 128 cells and by outcome."""
 
     def __init__(self, group: Group, cell: np.ndarray, size: int, gate: Gate) -> None:
+        """`cell` goes on past the group's rows, with those of its people who are left out."""
         self._size, self._gate = size, gate
-        self._key = cell.astype(np.uint8) + group.outcome * np.uint8(size)
+        cell, left_out = np.split(cell.astype(np.uint8), [len(group.person)])
+        self._left_out = np.bincount(left_out, minlength=2 * size).tolist()
+        self._key = cell + group.outcome * np.uint8(size)
         self._person = group.person[self._key.argsort(kind="stable")]
         self._starts = [0, *np.bincount(self._key, minlength=2 * size).cumsum().tolist()]
 
@@ -52,7 +55,8 @@ class _Cells:
 
         def band_and_total(start: int, stop: int) -> tuple[int, float]:
             rows = self._starts[stop] - self._starts[start]
-            band = self._gate.band_or_half(rows)
+            band = self._gate.band_or_half(rows + sum(self._left_out[start:stop]))
+            self._gate.note(self._person[self._starts[start] : self._starts[stop]])
             return band, sum(sums[start:stop]) / rows * band
 
         contents = []
@@ -79,27 +83,27 @@ class Bins:
     age_spans: list[Span]
 
     @classmethod
-    def of(cls, group: Group, risk: Floats, ascending: Floats, gate: Gate) -> "Bins":
+    def of(cls, group: Group, risk: Floats, ascending: Floats, gate: Gate, by_age: bool) -> "Bins":
+        """A bin's mean risk would count its people at each of few risks, so `by_age` may be off."""
+        counted = [group, group.left_out] if group.left_out else [group]
         ranks = np.arange(1, QUANTILE_BINS) * len(risk) // QUANTILE_BINS
         inner = {significant(quantile, 2) for quantile in ascending[ranks].tolist()} - {0, 1}
         edges = [0.0, *sorted(inner), 1.0]
         edges_below = np.zeros(len(risk), np.uint8)
         for edge in inner:
             edges_below += risk > edge
-        by_risk = _Cells(group, edges_below, len(edges) - 1, gate)
+        typical = np.full(sum(len(each.person) for each in counted[1:]), edges_below[0])
+        by_risk = _Cells(group, np.append(edges_below, typical), len(edges) - 1, gate)
 
         unknown = len(SEXES) * AGE_CELLS
-        age = np.clip(np.nan_to_num(group.age) // AGE_STEP, 0, AGE_CELLS - 1)
-        cell = np.full(len(risk), unknown)
-        for position, concept in enumerate(SEXES.values()):
-            cell = np.where(group.gender_concept_id == concept, position * AGE_CELLS + age, cell)
-        by_age = _Cells(group, cell, unknown + 1, gate)
-        age_spans = [
-            span
-            for first in range(0, unknown, AGE_CELLS)
-            for span in by_age.merged(first, first + AGE_CELLS)
-        ]
-        return cls(edges, by_risk, by_risk.merged(0, len(edges) - 1), by_age, age_spans)
+        age = np.nan_to_num(np.concatenate([each.age for each in counted]))
+        sex = _sex_of(group, np.concatenate([each.gender_concept_id for each in counted]), gate)
+        age_cell = sex * AGE_CELLS + np.clip(age // AGE_STEP, 0, AGE_CELLS - 1)
+        ages = _Cells(group, np.minimum(age_cell, unknown), unknown + 1, gate)
+        spans = [ages.merged(first, first + AGE_CELLS) for first in range(0, unknown, AGE_CELLS)]
+        is_shown = by_age and _covers_everyone(spans, sex)
+        age_spans = [span for own in spans for span in own if is_shown]
+        return cls(edges, by_risk, by_risk.merged(0, len(edges) - 1), ages, age_spans)
 
     def risk_table(
         self, risk: Floats, line: tuple[float, float] | None = None
@@ -129,3 +133,18 @@ class Bins:
             )
             for (start, stop), content in zip(self.age_spans, contents, strict=True)
         )
+
+
+def _covers_everyone(spans: list[list[Span]], sex: np.ndarray) -> bool:
+    """One sex's bands, taken from the total's, could prove that the other has a few events."""
+    return all(spans) or sex.min() == sex.max()
+
+
+def _sex_of(group: Group, gender: np.ndarray, gate: Gate) -> np.ndarray:
+    """Each row's place in SEXES, or one past them. A few beside one sex are counted with it."""
+    sex = np.full(len(gender), len(SEXES))
+    for position, concept in enumerate(SEXES.values()):
+        if gate.is_nearly_all(group.person[group.gender_concept_id == concept], group.person):
+            return np.full(len(gender), position)
+        sex[gender == concept] = position
+    return sex

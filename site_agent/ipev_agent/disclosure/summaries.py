@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.risk_tables import SEXES
-from ipev_agent.rows.people import count_people, first_rows
+from ipev_agent.rows.people import first_rows
 from ipev_protocol.releases.kinds import AGE_GROUPS, Characteristics, Remaining, Spread, Summary
 from ipev_protocol.releases.values import FIRST_LOCAL_CONCEPT, plain_text
+from ipev_protocol.study.population import OUTCOME_STEPS
 
 if TYPE_CHECKING:
     from ipev_agent.cdm.population import Population
@@ -29,47 +30,55 @@ def release_summary(
     derived_tables: Iterable[str],
     gate: Gate,
 ) -> Summary:
-    """Table 1 counts people. Their age and prior observation are those of their first row."""
-    person = entries["subject_id"].to_numpy()[population.rows]
-    first = population.rows[first_rows(person)]
+    """Table 1 counts people. Their age and prior observation are those of their first row.
+
+    It is taken before the outcome removes anyone, since two populations may differ by one person.
+    """
+    person = entries["subject_id"].to_numpy()[population.base]
+    starts = first_rows(person)
     age, gender, index, observed_from = (
-        entries[name].to_numpy()[first]
+        entries[name].to_numpy()[population.base[starts]]
         for name in ("age", "gender_concept_id", "cohort_start_date", "observation_start_date")
     )
-    age = age[~np.isnan(age)]
-    age_group = np.searchsorted(AGE_GROUPS[1:], age, side="right")
+    age_group = np.where(np.isnan(age), -1, np.searchsorted(AGE_GROUPS[1:], age, side="right"))
+    attrition = _attrition(population, gate)
 
-    def members(masks: Mapping[str, np.ndarray]) -> dict[str, int | None]:
-        return {
-            name: gate.band(count_people(person[mask[population.rows]]))
-            for name, mask in masks.items()
-        }
+    def band(rows: np.ndarray) -> int | None:
+        return gate.band(gate.counted(person[rows], person))
 
     characteristics = Characteristics(
-        patients=gate.band(len(first)),
-        events=gate.band(count_people(person[population.outcome])),
-        female=gate.band(int(np.count_nonzero(gender == SEXES["female"]))),
-        male=gate.band(int(np.count_nonzero(gender == SEXES["male"]))),
-        age_groups=tuple(map(gate.band, np.bincount(age_group, minlength=len(AGE_GROUPS)))),
-        subgroups=members(subgroups),
-        conditions=members(conditions),
-        age=_spread(age, gate),
+        patients=gate.band(len(starts)),
+        events=[each.events for each in attrition if each.step not in OUTCOME_STEPS][-1],
+        female=band(starts[gender == SEXES["female"]]),
+        male=band(starts[gender == SEXES["male"]]),
+        age_groups=tuple(band(starts[age_group == each]) for each in range(len(AGE_GROUPS))),
+        subgroups={name: band(mask[population.base]) for name, mask in subgroups.items()},
+        conditions={name: band(mask[population.base]) for name, mask in conditions.items()},
+        age=_spread(age[~np.isnan(age)], gate),
         days_of_prior_observation=_spread((index - observed_from) / np.timedelta64(1, "D"), gate),
     )
     return Summary(
         vocabulary_version=plain_text(vocabulary_version or ""),
         derived_tables=tuple(sorted(derived_tables)),
         inclusion=tuple(map(gate.band, inclusion)),
-        attrition=tuple(
-            Remaining(
-                step=each.step,
-                patients=gate.band(each.people),
-                events=gate.band(each.outcome_people),
-            )
-            for each in population.attrition
-        ),
+        attrition=attrition,
         characteristics=characteristics,
     )
+
+
+def _attrition(population: "Population", gate: Gate) -> tuple[Remaining, ...]:
+    """A step shows the next one's events where a change of band could prove that 1 to k left.
+
+    That is so if both have one band of people, and if a small model gives the last events exactly.
+    """
+    steps: list[Remaining] = []
+    events = population.attrition[-1].outcome_people
+    for each in reversed(population.attrition):
+        patients = gate.band(each.people)
+        if steps and patients != steps[0].patients and each.outcome_people - events > gate.k:
+            events = each.outcome_people
+        steps.insert(0, Remaining(step=each.step, patients=patients, events=gate.band(events)))
+    return tuple(steps)
 
 
 def release_names(names: Mapping[int, str]) -> dict[int, str]:

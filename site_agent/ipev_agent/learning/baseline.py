@@ -5,9 +5,7 @@ import numpy as np
 from ipev_agent.disclosure.models import banded_log_odds_ratio, linear_model, released_coefficients
 from ipev_agent.evaluation.logistic import fit_logistic
 from ipev_agent.learning.task import Fitted, Task
-from ipev_protocol.study.features import AGE_SEX
-
-AGE, FEMALE = 1002, 8532001
+from ipev_protocol.study.features import AGE, AGE_SEX, FEMALE
 
 
 def fit_baseline(task: Task) -> Fitted:

@@ -11,7 +11,7 @@ from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.models import release_tuning
 from ipev_agent.disclosure.proposals import listed_ids, listed_under
 from ipev_agent.evaluation.feature_scores import selected_columns
-from ipev_agent.learning.baseline import AGE, FEMALE, fit_baseline
+from ipev_agent.learning.baseline import fit_baseline
 from ipev_agent.learning.task import Fitted, Task
 from ipev_agent.rows.counts import Counts, count_columns
 from ipev_agent.rows.covariates import Covariates
@@ -19,6 +19,7 @@ from ipev_agent.rows.splits import Split
 from ipev_protocol.errors import Code, StepError
 from ipev_protocol.planning.model_key import AGE_SEX_SET, PARSIMONIOUS_SET
 from ipev_protocol.study.definition import SUPERSETS, StudyDraft
+from ipev_protocol.study.features import AGE, FEMALE
 from ipev_protocol.study.learners import Learner
 from ipev_protocol.study.models import LinearModel, TreeModel
 
@@ -60,11 +61,10 @@ def develop_model(
                 f"The feature set {feature_set} has no feature that this site can use. "
                 "Relax the study's selection thresholds, or use the feature set all.",
             )
-    elif feature_set == AGE_SEX_SET:
-        offered = np.broadcast_to(np.isin(covariates.ids, (AGE, FEMALE)), eligible.shape)
-        usable = int((offered & eligible)[-1].sum())
     else:
-        offered, usable = np.ones_like(eligible), int(eligible[-1].sum())
+        wanted = np.isin(covariates.ids, (AGE, FEMALE)) | (feature_set != AGE_SEX_SET)
+        offered = np.broadcast_to(wanted, eligible.shape)
+        usable = int((offered & eligible)[-1].sum())
         if not usable:
             raise StepError(
                 Code.TOO_FEW_PATIENTS,

@@ -8,7 +8,7 @@ from ipev_protocol.planning.plan import Step
 from ipev_protocol.planning.progress import Receipt
 from ipev_protocol.releases.kinds import Development, Proposal
 from ipev_protocol.releases.release import Release
-from ipev_protocol.releases.supersets import average_models, merge_proposals
+from ipev_protocol.releases.supersets import are_alike, average_models, merge_proposals
 from ipev_protocol.study.definition import Study
 from ipev_protocol.study.features import AGE_SEX, FeatureSettings
 from ipev_protocol.study.models import Model
@@ -33,6 +33,12 @@ def load_model(study: Study, key: ModelKey, sources: Sequence[Receipt], read: Re
         return study.comparators[key.model].model
     developments = [_development(features_of(study, key), each, read) for each in sources]
     if key.origin is Origin.AVERAGE and study.leave_one_out:
+        if key.feature_set == AGE_SEX_SET and not are_alike(developments):
+            raise StepError(
+                Code.EMPTY_FEATURE_SET,
+                "One site's baseline lacks age or sex, so they are not averaged. The lead can "
+                "leave that site out of the contributors.",
+            )
         return average_models(developments, study.leave_one_out)
     return developments[0].model
 

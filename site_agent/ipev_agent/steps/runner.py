@@ -1,32 +1,32 @@
 """Turns one step of the plan into the body of its release."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ipev_agent.cdm.source import CdmSource
 from ipev_agent.disclosure.evaluations import release_comparison, release_evaluation, withheld
-from ipev_agent.disclosure.feature_use import release_feature_use
-from ipev_agent.disclosure.gate import Gate
+from ipev_agent.disclosure.feature_use import Carriers, release_feature_use
+from ipev_agent.disclosure.few_risks import Predictions, Rest, screen_flags, screen_risks
+from ipev_agent.disclosure.gate import Gate, Witness
 from ipev_agent.disclosure.proposals import propose
 from ipev_agent.disclosure.summaries import release_names, release_summary
-from ipev_agent.evaluation.scoring import score_models
 from ipev_agent.learning.develop import develop_model
 from ipev_agent.rows.covariates import Covariates
 from ipev_agent.steps import inputs
+from ipev_agent.steps.precedents import History, Precedents
+from ipev_agent.steps.predictor import Predictor, Scored
+from ipev_agent.steps.recount import model_cells
 from ipev_agent.steps.snapshot import Snapshot
 from ipev_agent.steps.study_rows import PlacedGroup, ProblemRows
-from ipev_protocol.errors import StepError
+from ipev_agent.store.outbox import Basis
+from ipev_protocol.errors import Code, StepError
 from ipev_protocol.planning.model_key import ModelKey, Problem
 from ipev_protocol.planning.plan import LASSO, Step
-from ipev_protocol.planning.progress import Receipt
 from ipev_protocol.releases.evaluations import Evaluation
 from ipev_protocol.releases.kinds import (
     Body,
@@ -39,19 +39,6 @@ from ipev_protocol.releases.kinds import (
 from ipev_protocol.study.definition import SUPERSETS, TARGET, Study
 from ipev_protocol.study.designs import Design
 from ipev_protocol.study.features import FeatureSettings
-from ipev_protocol.study.models import Model
-
-MODELS_SCORED_AT_ONCE = 64
-
-
-class _Source(NamedTuple):
-    key: ModelKey
-    receipts: tuple[Receipt, ...]
-
-
-class _Scored(NamedTuple):
-    model: Model
-    log_odds: dict[str, np.ndarray]  # For every entry of the target and each validation target.
 
 
 class StepRunner:
@@ -61,18 +48,23 @@ class StepRunner:
     """
 
     def __init__(
-        self, study: Study, source: CdmSource, k: int, folder: Path, read: inputs.ReadRelease
+        self,
+        study: Study,
+        source: CdmSource,
+        k: int,
+        folder: Path,
+        read: inputs.ReadRelease,
+        history: Callable[[], History],
     ) -> None:
         self.study = study
         self._source = source
-        self._gate = Gate(k)
+        self._gate, self._witness = Gate(k), Witness(k)
         self._read = read
         self._snapshot = Snapshot(folder, study, source)
-        self._targets = {TARGET: study.target, **study.validation_targets}
-        self._scored: dict[_Source, _Scored] = {}
+        self._precedents = Precedents(study, history, self._snapshot, self._gate)
+        self._predictor = Predictor(study, self._snapshot, self._gate, read)
         self._upcoming: list[Step] = []
         self._names = cache(self._snapshot.concept_names)
-        self._covariates = cache(self._load_covariates)
         self._rows = lru_cache(1)(self._load_rows)
         self._matrix = lru_cache(3)(self._population_matrix)
 
@@ -82,11 +74,29 @@ class StepRunner:
     def take(self, step: Step, upcoming: list[Step]) -> Body:
         if step.receipt:
             self._snapshot.forget_failure()
-        self._upcoming = upcoming
+        self._upcoming, self._witness = upcoming, Witness(self._gate.k)
         return getattr(self, f"_{step.kind}")(step)
+
+    def basis(self, step: Step, body: Body) -> Basis:
+        """The exact figures behind the step that was just taken. They never leave."""
+        rows, cells = self._rows(step.problem), list(self._witness.sizes)
+        group = rows.target.group
+        if isinstance(body, Proposal | Development):
+            train = rows.split(_design(step), step.repeat).train
+            features = body.model.features if isinstance(body, Development) else self.study.features
+            matrix = self._matrix(step.problem, features).take_rows(np.flatnonzero(train))
+            cells += model_cells(body, matrix, group.part(train), self.study, self._gate)
+        if isinstance(body, Proposal):
+            group = group.part(train)
+        elif isinstance(body, Comparison):
+            group = rows.group(TARGET, "test", step.design, step.repeat).group
+        elif isinstance(body, Validation):
+            group = rows.group(*step.evaluations[0], step.design, step.repeat).group
+        return Basis(*replace(group, left_out=None).counts, min(cells, default=None))
 
     def _describe(self, step: Step) -> Summary:
         rows = self._rows(step.problem)
+        self._precedents.require_apart(step.problem, rows)
         return release_summary(
             entries=rows.target.entries,
             population=rows.target.population,
@@ -95,7 +105,7 @@ class StepRunner:
             conditions=self._snapshot.conditions(),
             vocabulary_version=self._snapshot.origin().vocabulary_version,
             derived_tables=self._snapshot.origin().derived_tables,
-            gate=self._gate,
+            gate=self._witness,
         )
 
     def _propose(self, step: Step) -> Proposal:
@@ -134,99 +144,108 @@ class StepRunner:
             threads=self._source.threads or os.cpu_count() or 1,
         )
         model = developed.model
-        (scored,) = self._score_together([model])
-
-        def log_odds(placed: PlacedGroup) -> np.ndarray:
-            if placed.group.rows == "cv":
-                return developed.held_out_log_odds[placed.kept]
-            return scored.log_odds[placed.target][placed.positions]
-
+        scored = self._predictor.of_model(model)
         return Development(
             model=model,
             names=self._released_names(features, self._concepts(features, model.covariate_ids)),
             tuning=developed.tuning,
             usable_features=developed.usable_features,
-            evaluations=self._evaluate(step, log_odds),
-            feature_use=release_feature_use(model, matrix, rows.target.person, self._gate),
+            evaluations=self._evaluate(step, scored, developed.held_out_log_odds),
+            feature_use=release_feature_use(model, self._carriers(step, scored), self._witness),
         )
 
     def _validate(self, step: Step) -> Validation:
         # The model is checked here, before any patient row is read for it.
-        (scored,) = self._score(step)
+        (scored,) = self._predictor.of_step(step, self._upcoming)
         rows = self._rows(step.problem)
         self._gate.require(rows.target.person, rows.target.outcome, "study population's rows")
-        matrix = self._matrix(step.problem, scored.model.features)
         return Validation(
-            evaluations=self._evaluate(
-                step, lambda placed: scored.log_odds[placed.target][placed.positions]
+            evaluations=self._evaluate(step, scored),
+            feature_use=release_feature_use(
+                scored.model, self._carriers(step, scored), self._witness
             ),
-            feature_use=release_feature_use(scored.model, matrix, rows.target.person, self._gate),
         )
 
     def _compare(self, step: Step) -> Comparison:
-        visiting, own = self._score(step)
+        models = self._predictor.of_step(step, self._upcoming)
         test = self._rows(step.problem).group(TARGET, "test", step.design, step.repeat)
-        theirs, ours = (scored.log_odds[TARGET][test.positions] for scored in (visiting, own))
-        return release_comparison(test.group, theirs, ours, self._gate)
+        log_odds = []
+        for scored in models:
+            if not (screened := self._screen(step, test, scored)):
+                raise StepError(
+                    Code.TOO_FEW_PATIENTS,
+                    "On the held-out rows, too few people have or lack the outcome at one of a "
+                    "small model's risks. A wider cohort or a commoner outcome would change that.",
+                )
+            log_odds.append(screened.log_odds)
+        return release_comparison(test.group, log_odds[0], log_odds[1], self._witness)
 
     def _evaluate(
-        self, step: Step, log_odds: Callable[[PlacedGroup], np.ndarray]
+        self, step: Step, scored: Scored, held_out: np.ndarray | None = None
     ) -> tuple[Evaluation, ...]:
-        rows = self._rows(step.problem)
-        groups = (rows.group(*each, step.design, step.repeat) for each in step.evaluations)
-        return tuple(
-            release_evaluation(
-                placed.group,
-                log_odds(placed),
-                gate=self._gate,
-                study=self.study,
-                with_tables=step.repeat == 1,
-                recalibrate=self.study.recalibration and step.kind == "validate",
-            )
-            if placed.releasable
-            else withheld(placed.group, self._gate)
-            for placed in groups
-        )
-
-    def _score(self, step: Step) -> list[_Scored]:
-        """Score the next steps' models along with these, since one product serves them all."""
-        needed, upcoming = _sources(step), self._upcoming[:MODELS_SCORED_AT_ONCE]
-        if not all(source in self._scored for source in needed):
-            models = {source: self._load_model(source) for source in needed}
-            ahead = (each for later in upcoming for each in _sources(later))
-            for source in islice(ahead, MODELS_SCORED_AT_ONCE):
-                with suppress(StepError):  # A bad model fails its own step, when that comes.
-                    models[source] = models.get(source) or self._load_model(source)
-            self._scored = {}
-            for features in {model.features for model in models.values()}:
-                alike = {key: model for key, model in models.items() if model.features == features}
-                self._scored.update(
-                    zip(alike, self._score_together([*alike.values()]), strict=True)
+        evaluations = []
+        for name, rows in step.evaluations:
+            placed = self._rows(step.problem).group(name, rows, step.design, step.repeat)
+            if not (screened := self._screen(step, placed, scored)):
+                evaluations.append(withheld(placed.group, self._witness, placed.stand_in))
+                continue
+            log_odds = screened.log_odds
+            if rows == "cv" and held_out is not None:
+                entries = self._rows(step.problem).target.population.rows
+                log_odds = held_out[np.searchsorted(entries, screened.entry)]
+            evaluations.append(
+                release_evaluation(
+                    placed.group,
+                    log_odds,
+                    gate=self._witness,
+                    study=self.study,
+                    with_tables=step.repeat == 1,
+                    recalibrate=self.study.recalibration and step.kind == "validate",
+                    has_few_risks=screened.has_few_risks,
                 )
-        return [self._scored[source] for source in needed]
+            )
+        return tuple(evaluations)
 
-    def _score_together(self, models: list[Model]) -> Iterator[_Scored]:
-        features = models[0].features
-        scores = [score_models(models, self._covariates(name, features)) for name in self._targets]
-        for model, *log_odds in zip(models, *scores, strict=True):
-            yield _Scored(model, dict(zip(self._targets, log_odds, strict=True)))
+    def _screen(self, step: Step, placed: PlacedGroup, scored: Scored) -> Predictions | None:
+        """None if the group is too like another, or the model's risks would show a small cell.
 
-    def _load_model(self, source: _Source) -> Model:
-        return inputs.load_model(self.study, source.key, source.receipts, self._read)
+        Test rows are a random part, whose counts describe nobody. So the whole group's risks are
+        judged in their place, which keeps many more results.
+        """
+        if placed.stand_in:
+            return None
+        rows = self._rows(step.problem)
+        every = self._predictor.with_flags(scored, placed.target, self._carriers(step, scored))
+        if not scored.model.covariate_ids:
+            return every.of(placed.positions)
+
+        def rest_of(group: PlacedGroup) -> Rest:
+            if (others := rows.rest_of(group, step.design, step.repeat)) is None:
+                return None
+            return rows.target.group.part(others), every.of(rows.target.population.rows[others])
+
+        whole: PlacedGroup = placed
+        gate: Gate = self._witness
+        if placed.group.rows == "test":
+            whole, gate = rows.group(placed.group.name, "all", None, 1), self._gate
+        screened = screen_risks(whole.group, every.of(whole.positions), rest_of(whole), gate)
+        if screened and whole is not placed:
+            screened = screened.of(placed.kept[whole.kept])
+        return screened and screen_flags(placed.group, screened, rest_of(placed), self._witness)
+
+    def _carriers(self, step: Step, scored: Scored) -> Carriers:
+        return self._predictor.carriers(scored.model.features, self._rows(step.problem).target)
 
     def _load_rows(self, problem: Problem) -> ProblemRows:
         self._matrix.cache_clear()
-        return ProblemRows(self.study, problem, self._snapshot, self._gate)
-
-    def _load_covariates(self, target: str, features: FeatureSettings) -> Covariates:
-        return self._snapshot.covariates(self._targets[target], features)
+        return self._precedents.rows(problem)
 
     def _population_matrix(self, problem: Problem, features: FeatureSettings) -> Covariates:
         kept = self._rows(problem).target.population.rows
-        return self._covariates(TARGET, features).take_rows(kept)
+        return self._predictor.covariates(TARGET, features).take_rows(kept)
 
     def _concepts(self, features: FeatureSettings, covariate_ids: Collection[int]) -> list[int]:
-        covariates = self._covariates(TARGET, features)
+        covariates = self._predictor.covariates(TARGET, features)
         return covariates.concepts[np.isin(covariates.ids, list(covariate_ids))].tolist()
 
     def _released_names(
@@ -234,17 +253,6 @@ class StepRunner:
     ) -> dict[int, str]:
         known = self._names(features)
         return release_names({each: known[each] for each in sorted(concepts) if each in known})
-
-
-def _sources(step: Step) -> list[_Source]:
-    """The models that a step scores: the visiting one and, to compare it with, the site's own."""
-    if not (step.model and "models" in step.inputs):
-        return []
-    visiting = _Source(step.model, step.inputs["models"])
-    own = step.inputs.get("own_model")
-    return (
-        [visiting, _Source(replace(step.model, developed_at=step.site), own)] if own else [visiting]
-    )
 
 
 def _key(step: Step) -> ModelKey:

@@ -58,6 +58,10 @@ class Snapshot:
         self._origin_file = folder / "origin.json"
         self._failure: StepError | None = None
 
+    def of_version(self, study: Study) -> "Snapshot":
+        """The same folder, as another version of the study reads it."""
+        return self if study is self._study else Snapshot(self._rows.parent, study, self._source)
+
     def origin(self) -> Origin:
         return Origin.model_validate_json(self._origin_file.read_bytes())
 

@@ -1,5 +1,6 @@
 """One problem's rows at a site: its population, its splits and the groups that are evaluated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ipev_agent.cdm.population import entered_by_index, study_population
-from ipev_agent.disclosure.evaluations import too_alike
 from ipev_agent.disclosure.gate import Gate
+from ipev_agent.disclosure.overlap import Counts, twin_counts
 from ipev_agent.evaluation.groups import Group
 from ipev_agent.rows.people import count_people
 from ipev_agent.rows.splits import Split, split_people
@@ -27,27 +28,27 @@ class Cases:
     def __init__(self, entries: pa.Table, outcome_rows: pa.Table, study: Study) -> None:
         self.entries = entries
         self.population = study_population(entries, outcome_rows, study.population)
-        self.outcome = self.population.outcome
-        self.person, self._age, self._gender = (
-            entries[name].to_numpy()[self.population.rows]
-            for name in ("subject_id", "age", "gender_concept_id")
+        person, age, gender = (
+            entries[name].to_numpy() for name in ("subject_id", "age", "gender_concept_id")
         )
-
-    def group(self, name: str, rows: Rows, kept: np.ndarray, fold: np.ndarray | None) -> Group:
-        columns = (self.person, self.outcome, self._age, self._gender)
-        person, outcome, age, gender = (column[kept] for column in columns)
-        return Group(name, rows, person, outcome, age, gender, None if fold is None else fold[kept])
+        self.every_entry = Group(TARGET, "all", person, np.zeros(len(person), bool), age, gender)
+        self.outcome = self.population.outcome
+        self.group = replace(self.every_entry.part(self.population.rows), outcome=self.outcome)
+        self.person = self.group.person
 
 
 @dataclass(frozen=True)
 class PlacedGroup:
-    """`kept` picks the group from the population of `target`, and `positions` from its entries."""
+    """`kept` picks the group from the population of `target`, and `positions` from its entries.
+
+    A group that is too like another is withheld, and has `stand_in` counts.
+    """
 
     group: Group
     target: str
     kept: np.ndarray
     positions: np.ndarray
-    releasable: bool
+    stand_in: Counts | None
 
 
 class _Division(NamedTuple):
@@ -56,10 +57,20 @@ class _Division(NamedTuple):
 
 
 class ProblemRows:
-    def __init__(self, study: Study, problem: Problem, snapshot: Snapshot, gate: Gate) -> None:
+    """`earlier` holds the same outcome's rows in those earlier versions that released any."""
+
+    def __init__(
+        self,
+        study: Study,
+        problem: Problem,
+        snapshot: Snapshot,
+        gate: Gate,
+        earlier: Sequence["ProblemRows"] = (),
+    ) -> None:
         self._study = study
         self._snapshot = snapshot
         self._gate = gate
+        self._earlier = earlier
         self._outcome_rows = snapshot.cohort(study.outcomes[problem.outcome])
         self.target = Cases(snapshot.entries(study.target), self._outcome_rows, study)
         self._divisions: dict[tuple[Design, int], _Division] = {}
@@ -93,7 +104,11 @@ class ProblemRows:
     def require_distinct(self, design: Design) -> None:
         """Two models whose training rows differ by a few people would describe those few."""
         k, people = self._gate.k, self._gate.lower_edge(count_people(self.target.person))
-        shares = list(dict.fromkeys(each.set_aside for each, _ in self._study.splits))
+        studies = (rows._study for rows in (*self._earlier, self))
+        splits = (
+            each for study in studies if study.seed == self._study.seed for each in study.splits
+        )
+        shares = list(dict.fromkeys(each.set_aside for each, _ in splits))
         for earlier in shares[: shares.index(design.set_aside)]:
             # One design's training rows lie within the other's. Each class rounds by under one.
             if abs(earlier - design.set_aside) * people < k + 2:
@@ -107,6 +122,12 @@ class ProblemRows:
         """`test` rows are of the people whom no model of the split was fitted or tuned on."""
         placed = self._divided(design, repeat).groups if design and rows != "all" else self.whole
         return next(each for each in placed if (each.group.name, each.group.rows) == (name, rows))
+
+    def rest_of(self, placed: PlacedGroup, design: Design | None, repeat: int) -> np.ndarray | None:
+        """For a subgroup, a mask of the target's other rows of the same kind."""
+        if placed.group.name not in self._study.subgroups:
+            return None
+        return self.group(TARGET, placed.group.rows, design, repeat).kept & ~placed.kept
 
     def _divided(self, design: Design, repeat: int) -> _Division:
         """Steps come in order of split, so only the latest and its first repeat are kept."""
@@ -140,10 +161,15 @@ class ProblemRows:
         earlier: list[PlacedGroup],
         fold: np.ndarray | None = None,
     ) -> list[PlacedGroup]:
-        placed = [self._place(TARGET, TARGET, rows, kept, earlier, fold)]
+        few = self._few_left_out if kept.all() else self._few_left_out[:0]
+        placed = [self._place(TARGET, TARGET, rows, kept, earlier, fold, few)]
         for name, members in self.subgroups.items():
             within = kept & members[self.target.population.rows]
-            placed.append(self._place(name, TARGET, rows, within, [*earlier, *placed], fold))
+            placed.append(
+                self._place(
+                    name, TARGET, rows, within, [*earlier, *placed], fold, few[members[few]]
+                )
+            )
         return placed
 
     def _place(
@@ -154,22 +180,43 @@ class ProblemRows:
         kept: np.ndarray,
         earlier: list[PlacedGroup],
         fold: np.ndarray | None = None,
+        left_out: np.ndarray | None = None,
     ) -> PlacedGroup:
         cases = self.target if target == TARGET else self._validation_targets[target]
-        group = cases.group(name, rows, kept, fold)
+        group = replace(
+            cases.group.part(kept), name=name, rows=rows, fold=None if fold is None else fold[kept]
+        )
+        if left_out is not None and len(left_out):
+            group = replace(group, left_out=cases.every_entry.part(left_out))
+        before = [each for version in self._earlier for each in version.whole if rows == "all"]
+        released = [each.group for each in earlier if not each.stand_in]
+        siblings = [each for each in released if each.rows == rows]
+        others = [each for each in released if each.rows != rows]
+        others += [each.group for each in before if not each.stand_in]
+        stand_in = twin_counts(group, siblings, others, self._gate)
         # A twin stays withheld in every part. Which parts happen to hold none of the few people
         # who set it apart would tell how few they are.
-        is_twin = any(
-            (each.group.name, each.group.rows) == (name, "all") and not each.releasable
-            for each in earlier
-        )
-        released = [each.group for each in earlier if each.releasable]
-        alike = is_twin or too_alike(group, released, self._gate)
-        return PlacedGroup(group, target, kept, cases.population.rows[kept], not alike)
+        if any((it.group.name, it.group.rows) == (name, "all") and it.stand_in for it in earlier):
+            stand_in = stand_in or group.counts
+        return PlacedGroup(group, target, kept, cases.population.rows[kept], stand_in)
+
+    @cached_property
+    def _few_left_out(self) -> np.ndarray:
+        """The entries of people who are in Table 1 alone, if both counts fall in one band.
+
+        They are then known to be fewer than k, and any other band that moved would describe them.
+        """
+        base, person = self.target.population.base, self.target.every_entry.person
+        bands = {self._gate.band(count_people(each)) for each in (person[base], self.target.person)}
+        return base[~np.isin(person[base], self.target.person)] if len(bands) == 1 else base[:0]
 
 
 def _counted_as(first: list[PlacedGroup], later: list[PlacedGroup]) -> list[PlacedGroup]:
     return [
-        replace(placed, group=replace(placed.group, first_repeat=counted.group))
+        replace(
+            placed,
+            group=replace(placed.group, first_repeat=counted.group),
+            stand_in=counted.stand_in or (placed.stand_in and counted.group.counts),
+        )
         for counted, placed in zip(first, later, strict=True)
     ]

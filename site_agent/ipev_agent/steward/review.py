@@ -1,17 +1,16 @@
 """Says in plain words what a study asks of this site, for the steward who must approve it."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 
+from ipev_agent.steward.promise import RISKS, what_leaves, who_sees
 from ipev_agent.store.inbox import StoredStudy
-from ipev_agent.store.outbox import Held
 from ipev_agent.store.site import Site
 from ipev_protocol.atlas import CohortDefinition
 from ipev_protocol.document import digest_of
 from ipev_protocol.planning.plan import count_steps, recipes
-from ipev_protocol.releases.kinds import KINDS
 from ipev_protocol.study.definition import Study
 from ipev_protocol.study.features import FeatureSettings
 from ipev_protocol.trust.signing import fingerprint
@@ -80,18 +79,6 @@ def review(site: Site, stored: StoredStudy, details: bool = False) -> Sections:
     return first | _describe(site, stored, stored.study, stored.site, details)
 
 
-def summarise_held(releases: list[Held], k: int) -> Sections:
-    bodies = (json.loads(each.envelope.payload)["body"]["kind"] for each in releases)
-    kinds = Counter(kind if kind in KINDS else "consent" for kind in bodies)
-    return {
-        "What you have just been shown": [
-            *(f"{count:,} × {KINDS[kind].contents}." for kind, count in kinds.items()),
-            f"Each count is the middle of a band of {k}. None stands for 0 to {k}, or for a result "
-            "that was withheld. Long whole numbers are medical codes, never patients.",
-        ]
-    }
-
-
 def _changes(site: Site, stored: StoredStudy, name: str, earlier: Study) -> list[str]:
     """The first line comes from the signed text, so it names even a change that words miss."""
     old, new = (each.model_dump(mode="json") for each in (earlier, stored.study))
@@ -130,18 +117,20 @@ def _describe(site: Site, stored: StoredStudy, study: Study, name: str, details:
         "Which patients": list(_patients(study)),
         "What runs here": list(_work(study, steps)),
         "What will leave": [
-            *_releases(study, steps, stored.k or max(study.k, policy.k)),
+            *what_leaves(study, steps, stored.k or max(study.k, policy.k)),
             "Each release waits for your review."
             if policy.hold_releases
             else "Once you approve, these leave on their own. The ledger keeps a copy of each.",
         ],
         "Who will see it": list(
-            _audience(study, steps, name, membership.address if membership else "")
+            who_sees(study, steps, name, membership.address if membership else "")
         ),
+        "What risks remain": list(RISKS),
     }
     if details:
-        sections["Each cohort's logic"] = list(_logic(study))
-        sections["Settings"] = list(_method(study))
+        sections["Each cohort's logic"] = list(cohort_logic(study))
+        sections["Features"] = list(feature_lists(study))
+        sections["Settings"] = list(settings_of(study))
     return sections
 
 
@@ -167,7 +156,7 @@ def _patients(study: Study) -> Iterator[str]:
     yield f"  {', '.join(study.outcomes)}"
     if study.subgroups:
         yield f"Results are also given for these subgroups: {', '.join(study.subgroups)}."
-    yield "The lead chose these names. The details give the medical codes behind them."
+    yield "The lead chose these names. Each cohort's definition gives the codes behind them."
 
 
 def _records(every: Iterable[FeatureSettings]) -> str:
@@ -189,44 +178,7 @@ def _work(study: Study, steps: Counter[str]) -> Iterator[str]:
         yield f"It tests up to {validated:,} models from elsewhere on your patients."
 
 
-def _releases(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
-    yield "No patient row, identifier or date. Of an error, only a fixed code."
-    yield (
-        f"Counts in bands of {k}: {k + 1} to {2 * k} people all read {k * 3 // 2}, and 0 to {k} "
-        "are hidden. Counted are the people left after each rule, and by outcome, age group, sex "
-        "and subgroup. Also the average and spread of age and of time on record."
-    )
-    if study.table1:
-        yield f"  Also people with {', '.join(study.table1)}."
-    if steps["propose"]:
-        yield "Feature lists: the medical codes that predict an outcome here, with no counts."
-    if steps["develop"]:
-        yield (
-            f"The models, rounded. Every part of one rests on more than {k} people with the "
-            f"outcome and more than {k} without."
-        )
-        if any("trees" in learner.grid for learner in study.models):
-            yield "  Some are tree models, which are large: consider policy.hold_releases."
-    yield (
-        "For each model: rounded scores of how well it predicts, and banded counts of people by "
-        "level of risk and for its 20 weightiest codes. Groups that are too small are withheld."
-    )
-    yield "Your vocabulary's version, and the names of released codes other than local ones."
-
-
-def _audience(study: Study, steps: Counter[str], name: str, address: str) -> Iterator[str]:
-    yield f"The lead and the operator of {address} see all of it. The lead may publish it."
-    if study.has_supersets and name in study.contributors:
-        yield "Every site below receives your feature lists."
-    if steps["develop"]:
-        yield "Sites below that validate receive your models, with their results here."
-    for other, entry in study.sites.items():
-        roles = [*entry.roles, *["contribute"] * (other in study.contributors)]
-        key = "this site" if other == name else fingerprint(entry.key or "")
-        yield f"  {other}: {', '.join(roles) or 'no role'} ({key})"
-
-
-def _logic(study: Study) -> Iterator[str]:
+def cohort_logic(study: Study) -> Iterator[str]:
     for role, cohorts in {
         "Target": {"cohort": study.target},
         "Outcome": study.outcomes,
@@ -241,14 +193,27 @@ def _logic(study: Study) -> Iterator[str]:
         yield f"Counted as {label}: {_settings({'concepts': concepts})}"
 
 
-def _features(settings: FeatureSettings) -> str:
-    rest = settings.model_dump(exclude={"analyses"}, exclude_defaults=True)
-    return ", ".join(settings.analyses) + (f"; {_settings(rest)}" if rest else "")
+def feature_lists(study: Study) -> Iterator[str]:
+    own = {"The study's models": study.features} if recipes(study) else {}
+    for label, settings in (
+        own | {k: c.model.features for k, c in study.comparators.items()}
+    ).items():
+        by_days = defaultdict(list)
+        for analysis in settings.selected():
+            first, last = settings.window(analysis)
+            days = f"days {first} to {last}" if first is not None else f"any time to day {last}"
+            by_days[days if analysis.window else "the person's own record"].append(analysis.label)
+        # The digest makes a change show even where the words would stay the same.
+        yield f"{label} (list {digest_of(settings)[:12]}). A patient enters the study on day 0."
+        for days, labels in by_days.items():
+            yield f"  From {days}: {', '.join(dict.fromkeys(labels))}."
+        limits = settings.model_dump(exclude_defaults=True)
+        if limits := {key: each for key, each in limits.items() if "clude" in key}:
+            yield f"  Limited by {_settings(limits)}."
 
 
-def _method(study: Study) -> Iterator[str]:
+def settings_of(study: Study) -> Iterator[str]:
     yield f"Population rules: {_settings(study.population.model_dump())}."
-    yield f"Features: {_features(study.features)}."
     for learner, feature_set in recipes(study):
         grid = f" ({_settings(learner.grid)})" if learner.grid else ""
         yield f"{learner.name} on {feature_set} features{grid}"
@@ -260,7 +225,7 @@ def _method(study: Study) -> Iterator[str]:
         model = comparator.model
         yield (
             f"{label}: the lead's model for {comparator.outcome}, with {len(model.coefficients)} "
-            f"coefficients (model {digest_of(model)[:12]}) on {_features(model.features)}"
+            f"coefficients (model {digest_of(model)[:12]})"
         )
     yield f"Selection: {_settings(study.selection.model_dump())}."
     rest = {"seed", "interval", "recalibration", "context", "parsimonious", "leave_one_out"}

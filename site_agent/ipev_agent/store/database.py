@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ipev_protocol.errors import IpevError
 
-FORMAT = 1
+FORMAT = 2
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -37,6 +37,12 @@ CREATE TABLE IF NOT EXISTS held (
     label TEXT NOT NULL,
     reviewed INTEGER NOT NULL DEFAULT 0,
     envelope TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS bases (  -- Exact figures behind each held release. Added in format 2.
+    digest TEXT PRIMARY KEY REFERENCES held ON DELETE CASCADE,
+    people INTEGER NOT NULL,
+    events INTEGER NOT NULL,
+    smallest_cell INTEGER
 );
 CREATE TABLE IF NOT EXISTS ledger (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -72,9 +78,10 @@ def connect(path: Path) -> sqlite3.Connection:
     database.row_factory = sqlite3.Row
     database.execute("PRAGMA journal_mode = WAL")
     database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA foreign_keys = ON")
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT:
         raise IpevError(f"{path} was written by a later version of ipev. Upgrade ipev.")
-    if version == 0:
+    if version < FORMAT:
         database.executescript(_SCHEMA)
     return database

@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass
 from ipev_agent.store.ledger import Ledger
 from ipev_agent.store.settings import Settings
 from ipev_protocol.errors import Code, Untrusted
+from ipev_protocol.planning.model_key import Problem
 from ipev_protocol.planning.plan import Step, count_steps, plan
 from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.releases.kinds import StepKind
@@ -107,6 +108,17 @@ class Inbox:
         if stored.site is None or stored.is_too_new:
             return []
         return plan(stored.study, stored.site, self.progress(stored.study))
+
+    def history(self, stored: StoredStudy) -> list[tuple[Study, list[Problem]]]:
+        """Each earlier version, with its problems for which this site has released a result."""
+        query = "SELECT digest FROM documents WHERE study = ? AND type = 'study' ORDER BY position"
+        *digests, _ = self._database.execute(query, [stored.id]).fetchall()
+        progress, history = self.progress(stored.study), []
+        for study in (self.version(digest) for (digest,) in digests):
+            if isinstance(study, Study) and stored.site in study.sites:
+                done = (step for step in plan(study, stored.site, progress) if step.state == "done")
+                history.append((study, list(dict.fromkeys(step.problem for step in done))))
+        return history
 
     def step_counts(self, stored: StoredStudy) -> Counter[StepKind]:
         if stored.current not in self._step_counts:

@@ -1,7 +1,8 @@
 """The one exit: signs a released type, then holds it for the steward or enters it in the ledger."""
 
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -16,11 +17,20 @@ from ipev_protocol.study.definition import Heading, Study
 from ipev_protocol.trust.signing import Envelope, sign
 
 
+class Basis(NamedTuple):
+    """Exact counts of people, for the steward alone."""
+
+    people: int
+    events: int
+    smallest_cell: int | None
+
+
 @dataclass(frozen=True)
 class Held:
-    label: str
+    step: Step = field(compare=False)
     reviewed: bool
     envelope: Envelope
+    basis: Basis | None
 
 
 class Outbox:
@@ -35,7 +45,9 @@ class Outbox:
         """Fixed at the first release: the same count in two widths of band is a narrower band."""
         return stored.k or max(stored.heading.k, self._inbox.settings.policy.k)
 
-    def submit(self, stored: StoredStudy, step: Step, body: Body) -> None:
+    def submit(
+        self, stored: StoredStudy, step: Step, body: Body, basis: Basis | None = None
+    ) -> None:
         study = stored.study
         release = Release.model_validate(
             self._header(stored)
@@ -43,12 +55,15 @@ class Outbox:
         )
         envelope = sign(release, self._key)
         self._inbox.note(study.id, k=release.k)
-        if self._inbox.settings.policy.hold_releases or self._was_declined(stored, step):
+        if self.holds(stored, step):
             header = (envelope.digest, study.id, step.digest, isinstance(body, Failure))
             self._database.execute(
                 "INSERT OR IGNORE INTO held VALUES (?, ?, ?, ?, ?, 0, ?)",
                 [*header, step.label, envelope.model_dump_json()],
             )
+            if basis:
+                query = "INSERT OR IGNORE INTO bases VALUES (?, ?, ?, ?)"
+                self._database.execute(query, [envelope.digest, *basis])
         else:
             self._let_go(study, envelope, step.label)
 
@@ -62,14 +77,18 @@ class Outbox:
         self._let_go(study, sign(release, self._key), f"{code} version {study.version}")
 
     def held(self, stored: StoredStudy) -> list[Held]:
-        """Only those that would count. The rest stay, in case a later version needs them."""
-        query = "SELECT step, label, reviewed, envelope FROM held WHERE study = ? ORDER BY rowid"
-        rows = self._database.execute(query, [stored.id]).fetchall()
+        """Only those that would count if they left now."""
+        rows = self._database.execute(
+            "SELECT step, reviewed, envelope, people, events, smallest_cell "
+            "FROM held LEFT JOIN bases USING (digest) WHERE study = ? ORDER BY held.rowid",
+            [stored.id],
+        ).fetchall()
         steps = self._inbox.steps(stored) if rows else []
-        ready = {step.digest for step in steps if step.state == "ready"}
+        ready = {step.digest: step for step in steps if step.state == "ready"}
         return [
-            Held(label, bool(reviewed), Envelope.model_validate_json(text))
-            for step, label, reviewed, text in rows
+            Held(ready[step], bool(reviewed), Envelope.model_validate_json(text), basis)
+            for step, reviewed, text, *figures in rows
+            for basis in [None if figures[0] is None else Basis(*figures)]
             if step in ready
         ]
 
@@ -84,31 +103,40 @@ class Outbox:
 
     def approve(self, study: Study, held: Held) -> None:
         if self._take(held):
-            self._let_go(study, held.envelope, held.label)
+            self._let_go(study, held.envelope, held.step.label)
 
     def withhold(self, study: Study, held: Held) -> None:
         """Send `declined` in the place of a held release, so that nobody waits for it."""
         if self._take(held):
             refusal = {"body": Failure(code=Code.DECLINED)}
             release = open_release(held.envelope, study).model_copy(update=refusal)
-            self._let_go(study, sign(release, self._key), f"{held.label}: declined")
+            self._let_go(study, sign(release, self._key), f"{held.step.label}: declined")
 
     def discard_held(self, study: Heading) -> None:
         self._database.execute("DELETE FROM held WHERE study = ?", [study.id])
 
     def sort_out(self, stored: StoredStudy) -> None:
-        """After news, offer just those undelivered releases that the plan now has a step for."""
-        ledger = Ledger(self._database)
-        if unsettled := ledger.unsettled(stored.id):
-            planned = {consent_step(stored.heading), *(s.digest for s in self._inbox.steps(stored))}
-            for digest, state, step in unsettled:
-                if step not in planned:
-                    ledger.mark([digest], "obsolete")
-                elif state in ("refused", "obsolete"):
-                    ledger.mark([digest], "queued")
+        """After news, keep or offer just those releases that the plan now has a step for.
 
-    def _was_declined(self, stored: StoredStudy, step: Step) -> bool:
+        A held one is made afresh if a later version needs it, and so meets all that left meanwhile.
+        """
+        ledger = Ledger(self._database)
+        unsettled, held = ledger.unsettled(stored.id), self.held_steps(stored.heading)
+        if stored.is_too_new or not (unsettled or held):
+            return
+        planned = {consent_step(stored.heading), *(s.digest for s in self._inbox.steps(stored))}
+        for digest, state, step in unsettled:
+            if step not in planned:
+                ledger.mark([digest], "obsolete")
+            elif state in ("refused", "obsolete"):
+                ledger.mark([digest], "queued")
+        dropped = [(stored.id, step) for step in held.keys() - planned]
+        self._database.executemany("DELETE FROM held WHERE study = ? AND step = ?", dropped)
+
+    def holds(self, stored: StoredStudy, step: Step) -> bool:
         """What a steward once kept back needs their own word, whatever the policy now says."""
+        if self._inbox.settings.policy.hold_releases:
+            return True
         query = "SELECT 1 FROM documents WHERE study = ? AND site = ? AND step = ? AND code = ?"
         place = [stored.id, step.site, step.digest, Code.DECLINED]
         return step.attempt != 1 and bool(self._database.execute(query, place).fetchone())

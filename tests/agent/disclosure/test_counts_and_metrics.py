@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from ipev_agent.cdm.population import Attrition, Population
-from ipev_agent.disclosure.feature_use import release_feature_use
+from ipev_agent.disclosure.feature_use import Carriers, release_feature_use
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.summaries import release_names, release_summary
 from ipev_agent.rows.covariates import Covariates
@@ -65,11 +65,15 @@ def test_recounting_shows_that_every_bin_passes_the_gate(k, rows_each, events):
         assert each.mean_risk == approx(risk[rows].mean(), rel=0.15)
 
 
-def test_a_sex_that_fails_the_gate_is_omitted():
+def test_one_sex_is_shown_without_the_other_only_if_it_is_nearly_everyone():
     group, log_odds = sample(2000, 200)
     group.gender_concept_id[np.flatnonzero(group.outcome)[10:]] = FEMALE
-    table = evaluate(group, log_odds).performance.calibration.by_age_and_sex
-    assert {each.sex for each in table} == {"female"}
+    assert evaluate(group, log_odds).performance.calibration.by_age_and_sex == ()
+    group.gender_concept_id[:] = FEMALE
+    women = evaluate(group, log_odds).performance.calibration.by_age_and_sex
+    assert {each.sex for each in women} == {"female"}
+    group.gender_concept_id[:10] = MALE
+    assert evaluate(group, log_odds).performance.calibration.by_age_and_sex == women
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -162,7 +166,7 @@ def summary_of(people, events, women, old, *, k=10, rows_each=1):
     ]
     return release_summary(
         entries=entries,
-        population=Population(rows, person[rows] < events, attrition),
+        population=Population(rows, person[rows] < events, attrition, base=rows),
         inclusion=[people + 52, people + 50],
         subgroups={"frail": person < old, "excluded": person >= people},
         conditions={"gout": person < women},
@@ -206,9 +210,8 @@ def feature_use(model, rare_people=10):
     person = np.arange(400) // 2
     columns = np.column_stack((np.full(400, 52), person < 83, person < rare_people))
     ids = np.array([AGE, COMMON, RARE])
-    return release_feature_use(
-        model, Covariates(ids, ids, csr_array(columns * 1.0)), person, Gate()
-    )
+    site = Carriers.of(Covariates(ids, ids, csr_array(columns * 1.0)), person, np.arange(400))
+    return release_feature_use(model, site, Gate())
 
 
 def linear(coefficients):

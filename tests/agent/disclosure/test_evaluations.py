@@ -8,18 +8,12 @@ from pytest import approx
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from ipev_agent.disclosure.evaluations import release_comparison, too_alike, withheld
+from ipev_agent.disclosure.evaluations import release_comparison, withheld
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.evaluation.discrimination import paired_delong
-from ipev_agent.evaluation.groups import Group
 from ipev_protocol.errors import Code, StepError
 from ipev_protocol.releases.evaluations import Evaluation
 from tests.agent.evaluation.samples import evaluate, sample
-
-
-def part_of(group, rows):
-    arrays = (group.person, group.outcome, group.age, group.gender_concept_id)
-    return Group("part", group.rows, *(array[rows] for array in arrays))
 
 
 @pytest.mark.parametrize(
@@ -184,21 +178,3 @@ def test_comparing_a_model_with_itself_or_on_too_few():
     with pytest.raises(StepError) as refusal:
         release_comparison(group, log_odds, log_odds, Gate(20))
     assert refusal.value.code is Code.TOO_FEW_PATIENTS
-
-
-@pytest.mark.parametrize(
-    ("dropped", "added", "alike"),
-    [(0, 0, False), (1, 0, True), (0, 10, True), (11, 0, False), (5, 5, True), (6, 5, False)],
-)
-def test_groups_that_differ_by_a_few_people_are_too_alike(dropped, added, alike):
-    everyone, _ = sample(600, rows_each=2)
-    earlier = [part_of(everyone, slice(0)), part_of(everyone, slice(400))]
-    group = part_of(everyone, slice(2 * dropped, 400 + 2 * added))
-    assert too_alike(group, earlier, Gate()) is alike
-
-
-@pytest.mark.parametrize(("people", "alike"), [(3, True), (11, False)])
-def test_the_same_people_with_a_few_rows_missing_are_too_alike(people, alike):
-    everyone, _ = sample(600, rows_each=2)
-    rows = np.setdiff1d(np.arange(600), 2 * np.arange(people))
-    assert too_alike(part_of(everyone, rows), [everyone], Gate()) is alike

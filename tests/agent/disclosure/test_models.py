@@ -15,6 +15,7 @@ from ipev_agent.disclosure.proposals import propose
 from ipev_agent.disclosure.trees import pruned
 from ipev_agent.evaluation.ensembles import Nodes
 from ipev_agent.rows.counts import count_columns
+from ipev_protocol.errors import StepError
 from ipev_protocol.study.definition import Selection
 from ipev_protocol.study.learners import LEARNERS
 from tests.agent.learning.cohorts import AGE, FEMALE, MEASURED, cohort_of, condition, simulate
@@ -173,7 +174,8 @@ def test_the_level_of_a_model_shows_the_band_and_not_the_count(name):
     ("table", "expected"),
     [
         ([(402, 41), (498, 0)], math.log(45 / 405 / (5 / 495))),
-        ([(409, 50), (491, 10)], math.log(45 / 405 / (5 / 495))),
+        # All 60 cases count as women. A band of 50 beside one of 60 would prove that some are men.
+        ([(409, 50), (491, 10)], math.log(55 / 405 / (5 / 495))),
         ([(402, 41), (0, 0)], 0),
         ([(402, 41), (10, 3)], 0),
         ([(0, 0), (402, 41)], 0),
@@ -187,7 +189,7 @@ def test_sex_that_fails_the_gate_comes_from_the_banded_table(table, expected):
     assert expit(cohort.score(model)).mean() == pytest.approx(outcome.mean(), rel=0.12)
 
 
-def test_a_baseline_with_nothing_eligible_is_the_banded_rate():
+def test_there_is_no_baseline_with_nothing_eligible():
     cohort = cohort_of({AGE: 20 + np.arange(500) % 60}, np.arange(500) < 12)
-    model = cohort.develop(feature_set="age_sex").model
-    assert (model.coefficients, model.intercept) == ({}, round(math.log(15 / 485), 2))
+    with pytest.raises(StepError, match="No feature has more than 10 people"):
+        cohort.develop(feature_set="age_sex")

@@ -157,7 +157,7 @@ def test_a_twin_is_withheld_even_where_its_few_people_are_not(carried, tmp_path)
         for repeat in range(1, 11)
     ]
     assert any((target.kept == twin.kept).all() for target, twin in pairs)
-    assert all(target.releasable and not twin.releasable for target, twin in pairs)
+    assert all(twin.stand_in and not target.stand_in for target, twin in pairs)
 
 
 def test_a_design_that_trains_on_nearly_the_same_people_gives_no_model(carried):

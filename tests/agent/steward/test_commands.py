@@ -3,22 +3,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from typer.testing import CliRunner
 
-from ipev.cli.agent import app
 from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.trust.signing import fingerprint, sign
 from tests.protocol.builders import cohort, key_of, roster
 from tests.protocol.test_versions import later
-
-
-@pytest.fixture
-def agent(carried):
-    def command(*arguments):
-        folder = ["--folder", str(carried.site.folder.path)]
-        return CliRunner().invoke(app, [*arguments, *folder], catch_exceptions=False).output
-
-    return command
 
 
 def words(text):
@@ -34,7 +23,8 @@ def test_review_says_who_asks_what_leaves_and_who_sees_it(carried, agent):
         "Title: [bold]Frailty[/bold] <b>",
         "to day 365 after they enter the group: event",
         "records to this machine: gender, age in years, diagnoses",
-        "Counts in bands of 10",
+        "Counts of people leave only in bands of 10",
+        "A model is not anonymous",
         "Every site below receives your feature lists",
         f"b: develop, validate, contribute ({fingerprint(posted.sites['b'].key)})",
     ):
@@ -47,7 +37,7 @@ def test_review_says_who_asks_what_leaves_and_who_sees_it(carried, agent):
     [
         ({"outcomes": {"event": cohort(201)}}, "now: Outcome event"),
         ({"population": {"washout_days": 7}}, "washout days 7"),
-        ({"features": {"analyses": ["DrugEraLongTerm"]}}, "now: Features: DrugEraLongTerm"),
+        ({"features": {"analyses": ["DrugEraLongTerm"]}}, "now: From days -365 to 0: Drug era."),
         ({"models": ["lasso", "xgboost"]}, "now: xgboost on all features"),
         ({"design": {"test": 0.2, "folds": 3}}, "test 0.2,"),
         ({"table1": {"rare": [999]}}, "now: Counted as rare: concepts 999"),
@@ -127,8 +117,9 @@ def test_held_releases_leave_only_after_they_were_shown_and_approved(carried, ag
 
     held = carried.site.outbox.held(carried.stored)
     shown = agent("review")
-    assert "2 × Models built here" in shown
-    assert str(json.loads(held[1].envelope.payload)["body"]["model"]["intercept"]) in shown
+    intercept = str(json.loads(held[1].envelope.payload)["body"]["model"]["intercept"])
+    assert shown.count("A model built here") == 2 and intercept not in shown
+    assert intercept in agent("review", "trial", "--release", held[1].envelope.digest[:6])
     agent("reject", "trial", "--release", held[2].envelope.digest[:12])
     assert "Approved 2 releases" in agent("approve", "trial", "--releases")
     carried.run()
@@ -208,7 +199,7 @@ def test_a_version_that_is_too_new_stops_the_work_and_says_what_to_do(carried, a
 
 def test_held_releases_that_cannot_count_are_not_offered(carried, agent):
     def offered():
-        return [each.label.split()[0] for each in carried.site.outbox.held(carried.stored)]
+        return [each.step.kind for each in carried.site.outbox.held(carried.stored)]
 
     carried.set_policy(hold_releases=True)
     carried.approved()

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from ipev_agent.steps.runner import StepRunner
 from ipev_agent.steward import actions
+from ipev_agent.steward.held import summarise
 from ipev_agent.store.site import open_site
 from ipev_protocol.errors import IpevError
 from ipev_protocol.trust.private_files import write_private
@@ -44,7 +45,9 @@ def test_it_opens_verifies_its_ledger_and_recomputes_nothing(folder, monkeypatch
         carried.run()
         assert site.ledger.verify(site.public_key) == before
 
-        actions.approve_releases(site, carried.stored, site.outbox.held(carried.stored))
+        (held,) = site.outbox.held(carried.stored)
+        assert "No figures: it was made by ipev 0.1" in summarise(held)[1]
+        actions.approve_releases(site, carried.stored, [held])
         assert [step.state for step in carried.steps()] == ["done"] * 4 + ["waiting"]
         kinds = [each.body.kind for each in carried.released()]
         assert kinds == ["describe", "develop", "develop", "validate"]

@@ -1,0 +1,66 @@
+"""What leaves a site, who sees it, and what risks remain. The manual uses the same words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ipev_protocol.study.definition import Study
+from ipev_protocol.trust.signing import fingerprint
+
+PROMISE = (
+    "No patient row leaves. Counts of people leave only in bands of {k}, and 0 to {k} are hidden. "
+    "Further rules guard against working out a count of 1 to {k} from one study's releases. They "
+    "are audited, but they are not a proof."
+)
+RISKS = (
+    "A large count can sometimes be worked out exactly, and many releases together might narrow "
+    "a small one.",
+    "Another study on nearly the same people, or a rerun on refreshed data, can show what changed.",
+    "A model is not anonymous: with someone's record, one might tell that it was trained on them.",
+    "A dishonest lead or site could build a model or cohort that asks about one person.",
+)
+
+
+def what_leaves(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
+    yield PROMISE.format(k=k)
+    yield (
+        f"Counts, where {k + 1} to {2 * k} people all read {k * 3 // 2}: those left after each "
+        "rule, with and without the outcome, and by age group, sex and subgroup. Also the average "
+        "and spread of age and of time on record."
+    )
+    if study.table1:
+        yield f"  Also people with {', '.join(study.table1)}."
+    if steps["propose"]:
+        yield "Feature lists: the medical codes that predict an outcome here, with no counts."
+    if steps["develop"]:
+        yield (
+            f"The models, rounded. Each code in one is held, and is lacked, by more than {k} "
+            f"people with the outcome and more than {k} without. Fewer may share a combination of "
+            "codes. Where a sex is rare, the baseline's term for it comes from banded counts."
+        )
+        if any(learner.name == "naive_bayes" for learner in study.models):
+            yield "  A naive Bayes model holds a banded table of each of its codes by outcome."
+        if any("trees" in learner.grid for learner in study.models):
+            yield (
+                f"  A tree model describes many groups of more than {2 * k} people, which can "
+                "overlap in a few."
+            )
+    if steps["develop"] or steps["validate"]:
+        yield (
+            "For each model: rounded scores of how well it predicts, and banded counts by level of "
+            "risk, by age and sex, and for its 20 weightiest codes. Scores are withheld for a "
+            "group that is too small, or too like another."
+        )
+    yield "Your vocabulary's version, and names of standard codes. Of an error, only a fixed code."
+
+
+def who_sees(study: Study, steps: Counter[str], name: str, address: str) -> Iterator[str]:
+    yield f"The lead and the operator of {address} see all of it. The lead may publish it."
+    if study.has_supersets and steps["propose"]:
+        yield "Every site below receives your feature lists."
+    if steps["develop"]:
+        yield "Sites below that validate receive your models, with their scores and counts here."
+    yield "Every site below learns if you decline, or cannot describe a population."
+    for other, entry in study.sites.items():
+        roles = [*entry.roles, *["contribute"] * (other in study.contributors)]
+        key = "this site" if other == name else fingerprint(entry.key or "")
+        yield f"  {other}: {', '.join(roles) or 'no role'} ({key})"
