@@ -95,6 +95,11 @@ def post(
     for name, release in standing.releases.items() if standing else ():
         if name in study.sites and study.is_too_new_for(release):
             print(f"{name} runs ipev {release}. Ask it to upgrade to {study.needs_ipev} or later.")
+    for name in dict.fromkeys(each.site for each in lead.kept_back(study.name)):
+        print(
+            f"{name} was not asked again for the releases that it kept back. Once it runs ipev 0.2 "
+            f"or later: ipev study retry {study.name} --kept-back --site {name}"
+        )
     print(f"Each site must now approve it. Follow them with: ipev study status {study.name}")
 
 
@@ -156,14 +161,21 @@ def open_(
 def retry(
     name: StudyName,
     site: Annotated[str | None, typer.Option(metavar="NAME", help="Only this site's.")] = None,
+    kept_back: Annotated[
+        bool, typer.Option("--kept-back", help="Ask --site's steward again for declined releases.")
+    ] = False,
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Let failed steps be tried once more. It needs no new approval."""
-    failures = Counter(failure.site for failure in open_lead(folder).retry(name, site))
+    if kept_back and not site:
+        raise IpevError("Give --site with --kept-back. That site must run ipev 0.2 or later.")
+    lead = open_lead(folder)
+    asked = lead.retry(name, site) + (lead.ask_again(name, [site]) if kept_back and site else [])
+    failures = Counter(failure.site for failure in asked)
     for each, count in failures.items():
         print(f"Asked {each} to try again. Failed steps: {count}.")
     if not failures:
-        print("No step can be retried. Only a new version asks again for what was declined.")
+        print("No step can be retried. A new version asks again for what was declined.")
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -166,20 +166,21 @@ class Lead:
         if versions and amending.is_unchanged(versions[-1], study) and not ask_again:
             return versions[-1]
         self._publish(study)
-        self._ask_again_for_what_was_kept_back(study)
+        # The first release of ipev never answers twice, so the study would wait on it for ever.
+        standing = self.site_list(study).standing
+        releases = standing.releases.items() if standing else ()
+        self.ask_again(study.name, [site for site, it in releases if it != FIRST_RELEASE])
         return study
 
-    def _ask_again_for_what_was_kept_back(self, study: Study) -> None:
-        """The first release of ipev never answers twice, so the study would wait on it for ever."""
-        standing = self.site_list(study).standing
-        releases = standing.releases if standing else dict.fromkeys(study.sites, FIRST_RELEASE)
-        declined = (
-            each
-            for each in self.progress(study.name)[1].failures()
-            if each.code is Code.DECLINED and each.kind != "consent"
-            if releases.get(each.site) != FIRST_RELEASE
-        )
-        self._allow_another_attempt(study, declined)
+    def kept_back(self, name: str) -> list[Receipt]:
+        """The releases that stewards declined, and have not been asked for again."""
+        study, progress = self.progress(name)
+        declined = (each for each in progress.failures() if each.code is Code.DECLINED)
+        return [each for each in declined if each.kind != "consent" and each.site in study.sites]
+
+    def ask_again(self, name: str, sites: Collection[str]) -> list[FailedAttempt]:
+        declined = (each for each in self.kept_back(name) if each.site in sites)
+        return self._allow_another_attempt(name, declined)
 
     def withdraw(self, name: str) -> Study:
         study = self.study(name)
@@ -205,14 +206,12 @@ class Lead:
             if site in (None, step.site) and step.state == "failed"
             if step.receipt and step.code and step.code.may_retry
         )
-        return self._allow_another_attempt(study, failed)
+        return self._allow_another_attempt(name, failed)
 
-    def _allow_another_attempt(
-        self, study: Study, failed: Iterable[Receipt]
-    ) -> list[FailedAttempt]:
+    def _allow_another_attempt(self, name: str, failed: Iterable[Receipt]) -> list[FailedAttempt]:
         failures = [FailedAttempt(site=it.site, step=it.step, attempt=it.attempt) for it in failed]
         if failures:
-            self._send(study.name, Retry(study=study.name, failures=tuple(failures)))
+            self._send(name, Retry(study=name, failures=tuple(failures)))
         return failures
 
     def sign_in_link(self, name: str | None = None) -> str:
@@ -271,6 +270,10 @@ class Lead:
     def _send(self, name: str, document: Signable) -> None:
         envelope = sign(document, self._private_key)
         (verdict,) = self.client.upload(study_id(self.key, name), [envelope])
+        if verdict.reason and verdict.reason.startswith("too_new"):
+            raise IpevError(
+                "The coordinator's ipev is too old for this. Ask its operator to upgrade."
+            )
         if verdict.outcome != "stored":
             raise IpevError(f"The coordinator refused: {verdict.reason}")
         self._follow(name)

@@ -107,7 +107,8 @@ class YamlFile:
         line = self._lines.get(next(known, ("",)))
         place = f"{self.path}, line {line}" if line else str(self.path)
         named = ".".join(str(key) for key in at if key != "[key]")
-        return IpevError(": ".join(filter(None, [place, named, problem.rstrip(".")])) + ".")
+        sentence = problem if problem.endswith((".", "?")) else f"{problem}."
+        return IpevError(": ".join(filter(None, [place, named, sentence])))
 
     def validate(self, model: type[ModelT], content: dict[str, Any]) -> ModelT:
         try:

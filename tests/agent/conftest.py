@@ -10,7 +10,7 @@ from ipev_agent.store.site import open_site
 from ipev_agent.transport import exchange
 from ipev_protocol.planning.plan import plan
 from ipev_protocol.releases.opening import open_release
-from ipev_protocol.releases.release import Release
+from ipev_protocol.releases.release import FailedAttempt, Release, Retry
 from ipev_protocol.transport.bundle import read_bundle, write_bundle
 from ipev_protocol.trust.joining import Invitation, new_token
 from ipev_protocol.trust.signing import public_key, sign
@@ -60,6 +60,11 @@ class CarriedSite:
         heading = {"study": "trial", "lead": public_key(key_of("lead")), "site": "b", "k": 10}
         answer = {"kind": step.kind, "step": step.digest, "attempt": 1, "body": body}
         return sign(Release.model_validate(heading | answer | changes), key_of("b"))
+
+    def ask_again(self, kind):
+        (step,) = (each for each in self.steps() if each.kind == kind)
+        failure = FailedAttempt(site="a", step=step.digest, attempt=step.receipt.attempt)
+        assert self.carry_in(sign(Retry(study="trial", failures=(failure,)), key_of("lead"))) == []
 
     def set_policy(self, **changes):
         settings = self.site.settings

@@ -115,11 +115,15 @@ def test_the_lead_reads_which_site_needs_which_release(monkeypatch, lead, a, b):
 
 
 def test_a_new_version_asks_again_for_a_release_only_where_a_site_can_answer(lead, a, b):
-    study = lead.post(draft())
+    carried = join(lead, "carried")
+    study = lead.post(draft(["a", "b", "carried"]))
     a.client.listing()
     b.client.call("/studies", wire.StudyList)
-    for site in (a, b):
+    for site in (a, b, carried):
         site.send(study, site.release(study, site.ready(*lead.progress("demo"))[0], Code.DECLINED))
     assert lead.retry("demo") == []
-    lead.post(draft(), ask_again=True)
-    assert [each.steps[0].state for each in lead.status("demo")[1]] == ["ready", "failed"]
+    lead.post(draft([]), ask_again=True)
+    states = [each.steps[0].state for each in lead.status("demo")[1]]
+    assert states == ["ready", "failed", "failed"]
+    assert [each.site for each in lead.ask_again("demo", ["carried"])] == ["carried"]
+    assert [each.site for each in lead.kept_back("demo")] == ["b"]

@@ -54,7 +54,8 @@ class Expectations:
         if not (self._is_refusal(receipt) or self._is_ready(receipt)):
             raise Unexpected(
                 f"Version {self.study.version} of {self.study.name} does not expect attempt "
-                f"{receipt.attempt} of this {receipt.kind} step from {receipt.site}."
+                f"{receipt.attempt} of this {receipt.kind} step from {receipt.site}. If it was "
+                "made for an earlier version, the site must first receive and approve this one."
             )
 
     def _is_refusal(self, receipt: Receipt) -> bool:

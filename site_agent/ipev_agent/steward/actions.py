@@ -140,6 +140,11 @@ def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
     """The held releases whose digests begin with `ids`; with none, all that were reviewed."""
     held = site.outbox.held(stored)
     review = f"See `ipev agent review {name_for_commands(site, stored)}`."
+    if not held:
+        raise IpevError(
+            f"No release of {stored.heading.name} waits for you. One that needs a summary which "
+            "you kept back stays here until the lead asks again."
+        )
     if not ids:
         if not (reviewed := [each for each in held if each.reviewed]):
             raise IpevError(f"No held release has been shown to you yet. {review}")
@@ -165,12 +170,15 @@ def approve_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> N
 
 
 def withhold_releases(site: Site, stored: StoredStudy, releases: list[Held]) -> int:
-    """Return how many other held releases this blocks."""
-    others = len(site.outbox.held(stored)) - len(releases)
+    """Return how many other held releases this blocks. Those must be shown again to leave."""
+    others = set(site.outbox.held(stored)) - set(releases)
     with site.database:
         for held in releases:
             site.outbox.withhold(stored.study, held)
-    return others - len(site.outbox.held(stored))
+        blocked = others - set(site.outbox.held(stored))
+        for held in blocked:
+            site.outbox.mark_reviewed(held, False)
+    return len(blocked)
 
 
 def _set_version(site: Site, stored: StoredStudy, decision: str) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ipev_protocol.releases.kinds import KINDS
 from ipev_protocol.study.definition import Study
 from ipev_protocol.trust.signing import fingerprint
 
@@ -22,6 +23,8 @@ RISKS = (
 
 def what_leaves(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
     yield PROMISE.format(k=k)
+    planned = (f"{steps[name]:,} × {kind.contents}" for name, kind in KINDS.items() if steps[name])
+    yield f"Releases, at most: {'; '.join(planned)}."
     yield (
         f"Counts, where {k + 1} to {2 * k} people all read {k * 3 // 2}: those left after each "
         "rule, with and without the outcome, and by age group, sex and subgroup. Also the average "

@@ -15,7 +15,7 @@ from ipev_protocol.trust.joining import Enrolment
 from ipev_protocol.trust.signing import Envelope, open_envelope
 
 # The coordinator did not take a `refused` entry, and the plan no longer has an `obsolete` one.
-Delivery = Literal["queued", "exported", "delivered", "refused", "obsolete"]
+Delivery = Literal["queued", "exported", "delivered", "refused", "obsolete", "exported, obsolete"]
 
 _ENTRIES = "SELECT ledger.*, state FROM ledger LEFT JOIN deliveries USING (number)"
 
@@ -75,9 +75,14 @@ class Ledger:
         """The digest, state and step of each release that has not been delivered."""
         return self._database.execute(
             "SELECT digest, state, step FROM deliveries JOIN documents USING (digest) "
-            "WHERE state IN ('queued', 'exported', 'refused', 'obsolete') AND study = ?",
+            "WHERE state IN ('queued', 'exported', 'refused', 'obsolete', 'exported, obsolete') "
+            "AND study = ?",
             [study],
         ).fetchall()
+
+    def studies_with_obsolete_entries(self) -> set[str]:
+        query = f"SELECT study FROM ({_ENTRIES}) WHERE state IN ('obsolete', 'exported, obsolete')"
+        return {study for (study,) in self._database.execute(query)}
 
     def send_again(self, study: str) -> None:
         self._database.execute(

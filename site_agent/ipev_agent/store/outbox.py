@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ipev_agent.store.inbox import Inbox, StoredStudy
-from ipev_agent.store.ledger import Ledger
+from ipev_agent.store.ledger import Delivery, Ledger
 from ipev_protocol.errors import Code
 from ipev_protocol.planning.plan import Step, consent_step
 from ipev_protocol.releases.kinds import Body, Failure
@@ -15,6 +15,13 @@ from ipev_protocol.releases.opening import open_release
 from ipev_protocol.releases.release import Release
 from ipev_protocol.study.definition import Heading, Study
 from ipev_protocol.trust.signing import Envelope, sign
+
+_IF_UNPLANNED: dict[str, Delivery] = {"queued": "obsolete", "exported": "exported, obsolete"}
+_IF_PLANNED: dict[str, Delivery] = {
+    "refused": "queued",
+    "obsolete": "queued",
+    "exported, obsolete": "exported",
+}
 
 
 class Basis(NamedTuple):
@@ -97,9 +104,9 @@ class Outbox:
         rows = self._database.execute("SELECT step, failed FROM held WHERE study = ?", [study.id])
         return {step: bool(failed) for step, failed in rows}
 
-    def mark_reviewed(self, held: Held) -> None:
-        query = "UPDATE held SET reviewed = 1 WHERE digest = ?"
-        self._database.execute(query, [held.envelope.digest])
+    def mark_reviewed(self, held: Held, reviewed: bool = True) -> None:
+        query = "UPDATE held SET reviewed = ? WHERE digest = ?"
+        self._database.execute(query, [reviewed, held.envelope.digest])
 
     def approve(self, study: Study, held: Held) -> None:
         if self._take(held):
@@ -126,10 +133,8 @@ class Outbox:
             return
         planned = {consent_step(stored.heading), *(s.digest for s in self._inbox.steps(stored))}
         for digest, state, step in unsettled:
-            if step not in planned:
-                ledger.mark([digest], "obsolete")
-            elif state in ("refused", "obsolete"):
-                ledger.mark([digest], "queued")
+            if changed := (_IF_PLANNED if step in planned else _IF_UNPLANNED).get(state):
+                ledger.mark([digest], changed)
         dropped = [(stored.id, step) for step in held.keys() - planned]
         self._database.executemany("DELETE FROM held WHERE study = ? AND step = ?", dropped)
 

@@ -137,6 +137,13 @@ def _due(site: Site, membership: Membership) -> list[LedgerEntry]:
     entries = site.ledger.undelivered(membership.lead)
     if not entries:
         return []
+    # The site's own new releases may have brought the steps of obsolete ones back.
+    if unsorted := site.ledger.studies_with_obsolete_entries() & {it.study for it in entries}:
+        with site.database:
+            for stored in site.inbox.studies():
+                if stored.id in unsorted:
+                    site.outbox.sort_out(stored)
+        entries = site.ledger.undelivered(membership.lead)
     stopped = {stored.id for stored in site.inbox.studies() if not site.allows(stored)}
     return [entry for entry in entries if entry.study not in stopped or _is_refusal(site, entry)]
 

@@ -25,6 +25,7 @@ def test_review_says_who_asks_what_leaves_and_who_sees_it(carried, agent):
         "records to this machine: gender, age in years, diagnoses",
         "Counts of people leave only in bands of 10",
         "A model is not anonymous",
+        "1 × Lists of predictive codes; 2 × A model built here",
         "Every site below receives your feature lists",
         f"b: develop, validate, contribute ({fingerprint(posted.sites['b'].key)})",
     ):
@@ -213,3 +214,48 @@ def test_held_releases_that_cannot_count_are_not_offered(carried, agent):
     assert "2 more cannot count" in agent("reject", "trial", "--release", summary)
     assert offered() == []
     assert [each.body.code for each in carried.released()] == [Code.DECLINED]
+    with pytest.raises(IpevError, match="summary which you kept back"):
+        agent("approve", "trial", "--releases")
+
+    carried.approved(version=3, seed=1)
+    carried.ask_again("describe")
+    assert offered() == ["develop", "develop"]
+    with pytest.raises(IpevError, match="No held release has been shown"):
+        agent("approve", "trial", "--releases")
+
+
+def test_the_ledger_keeps_that_an_obsolete_release_was_exported(carried):
+    def states():
+        return {entry.delivery for entry in carried.site.ledger.entries() if entry.study}
+
+    carried.approved()
+    carried.run()
+    sent = carried.carry_out()
+    carried.approved(version=2, population={"washout_days": 7})
+    assert (states(), carried.carry_out()) == ({"exported, obsolete"}, [])
+    carried.approved(version=3)
+    assert (states(), carried.carry_out()) == ({"exported"}, sent)
+
+
+def test_a_release_is_offered_again_once_the_sites_own_answer_brings_its_step_back(carried, agent):
+    def answer_what_is_held():
+        carried.run()
+        for held in carried.site.outbox.held(carried.stored):
+            verb = "reject" if held.step.kind == "propose" else "approve"
+            agent(verb, "trial", "--release", held.envelope.digest)
+
+    def models():
+        return [each.step for each in carried.released() if each.kind == "develop"]
+
+    carried.set_policy(hold_releases=True)
+    carried.approved(feature_sets=["union"])
+    lists = dict.fromkeys(["chi_square", "pnf"], (300102, 301102))
+    (proposal,) = (step for step in carried.steps("b") if step.kind == "propose")
+    carried.carry_in(carried.from_b(proposal, {"kind": "propose", "names": {}, **lists}))
+    answer_what_is_held()
+    answer_what_is_held()
+    before = models()
+    carried.ask_again("propose")
+    assert len(models()) < len(before)
+    answer_what_is_held()
+    assert models() == before
