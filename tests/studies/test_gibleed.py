@@ -3,15 +3,20 @@
 import duckdb
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import ipev
+from ipev.cli.agent import app
 from ipev.formats.study_file import read_study
 from ipev_agent.cdm.cohorts import build_cohort
 from ipev_agent.cdm.connection import open_cdm
 from ipev_agent.cdm.population import study_population, target_entries
 from ipev_agent.cdm.source import CdmSource
+from ipev_agent.steward import actions
+from ipev_agent.store.site import open_site
 from ipev_protocol.study.designs import NAMED_DESIGNS
 from tests.agent.cdm.postgres import postgres_cdm
+from tests.agent.conftest import CarriedSite, invitation
 
 SITES = ["site-0", "site-1", "site-2"]
 
@@ -75,6 +80,19 @@ def test_the_study_gives_two_full_matrices(studies, sites, tmp_path):
         ("site-1", 845, 145),
         ("site-2", 885, 165),
     }
+
+
+def test_the_held_releases_fit_on_one_screen(studies, sites, tmp_path):
+    source = CdmSource(location=str(sites["site-0"]), threads=1)
+    actions.join(tmp_path, invitation(), source, policy={"hold_releases": True}, offline=True)
+    with open_site(tmp_path) as site:
+        carried, draft = CarriedSite(site, tmp_path, cdm=None), read_study(studies / "study.yaml")
+        parts = ("target", "outcomes", "population", "features", "design", "seed")
+        carried.approved(**{part: getattr(draft, part) for part in parts})
+        carried.run()
+    lines = CliRunner().invoke(app, ["review", "--folder", str(tmp_path)]).output.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 100
+    assert sum(line.startswith("  847 people, 161 with the outcome") for line in lines) == 3
 
 
 @pytest.mark.slow
