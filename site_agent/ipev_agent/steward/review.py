@@ -10,6 +10,7 @@ from ipev_agent.store.inbox import StoredStudy
 from ipev_agent.store.site import Site
 from ipev_protocol.atlas import CohortDefinition
 from ipev_protocol.document import digest_of
+from ipev_protocol.planning.model_key import AGE_SEX_SET
 from ipev_protocol.planning.plan import count_steps, recipes
 from ipev_protocol.study.definition import Study
 from ipev_protocol.study.features import FeatureSettings
@@ -169,13 +170,12 @@ def _records(every: Iterable[FeatureSettings]) -> str:
 
 
 def _work(study: Study, steps: Counter[str]) -> Iterator[str]:
-    developed, validated = steps["develop"], steps["validate"]
     yield "Read-only queries that this agent builds itself. The study holds no SQL and no code."
     yield f"They copy these patients' records to this machine: {_records(study.feature_settings)}."
-    if developed:
-        yield f"It builds {developed:,} models: formulas that estimate a patient's risk."
-    if validated:
-        yield f"It tests up to {validated:,} models from elsewhere on your patients."
+    if steps["develop"]:
+        yield "It builds models: formulas that estimate a patient's risk."
+    if steps["validate"]:
+        yield "It tests models from elsewhere on your patients."
 
 
 def cohort_logic(study: Study) -> Iterator[str]:
@@ -216,7 +216,12 @@ def settings_of(study: Study) -> Iterator[str]:
     yield f"Population rules: {_settings(study.population.model_dump())}."
     for learner, feature_set in recipes(study):
         grid = f" ({_settings(learner.grid)})" if learner.grid else ""
-        yield f"{learner.name} on {feature_set} features{grid}"
+        is_baseline = feature_set == AGE_SEX_SET
+        yield (
+            "A baseline on age and sex"
+            if is_baseline
+            else f"{learner.name} on {feature_set} features{grid}"
+        )
     for design, repeat in study.splits:
         if repeat == 1:
             shares = design.model_dump(exclude_defaults=True) | {"repeats": study.splits[-1][1]}
