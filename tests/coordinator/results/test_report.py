@@ -173,7 +173,7 @@ EXISTING = {"models": [], "comparators": CROSS_SITE["comparators"], "recalibrati
         (CROSS_SITE, None, ["upset", "calibration-subgroups"], "has not proposed features"),
         (CROSS_SITE, hide_small_things, ["upset", "decision"], "Sizes of the merged sets"),
         (CROSS_SITE, fail("propose", PENDING), [], "not finished"),
-        (CROSS_SITE, fail("describe", Code.TOO_FEW_PATIENTS), [], "too_few_patients"),
+        (CROSS_SITE, fail("describe", Code.TOO_FEW_PATIENTS), [], "described_before"),
         (DESIGNS, None, ["designs-auroc", "optimism"], "No validation (optimistic)"),
         (DESIGNS, fail("validate", PENDING), ["roc"], "no external result yet"),
         (DESIGNS, fail("develop", Code.NOT_CONVERGED), ["case-mix"], "did not converge"),

@@ -2,7 +2,10 @@
 
 import pytest
 
+from ipev_coordinator.results import write_results
+from ipev_coordinator.results.report import tables
 from ipev_coordinator.results.tables.heatmap import heatmap
+from ipev_protocol.errors import Code
 from tests.coordinator.results.builder import (
     COHORT,
     make_study,
@@ -30,11 +33,31 @@ def test_the_reason_for_withholding_follows_from_what_else_was_released():
         ("target", "age_sex"): {"ok"},
         ("rare", "all"): {"too_few_patients"},
         ("rare", "age_sex"): {"too_few_patients"},
-        ("twin", "all"): {"too_alike"},
-        ("twin", "age_sex"): {"too_alike"},
+        ("twin", "all"): {"revealing"},
+        ("twin", "age_sex"): {"revealing"},
         ("frail", "all"): {"ok"},
         ("frail", "age_sex"): {"few_risks"},
     }
+    assert cells.query("group == 'twin'")[["patients", "events"]].isna().all(axis=None)
+
+
+def test_a_comparison_on_enough_rows_is_withheld_for_its_small_model():
+    def change(step, body):
+        return Code.TOO_FEW_PATIENTS if step.kind == "compare" else None
+
+    cells = results_of(run_study(make_study(context=True), change)).metrics
+    assert set(cells["held_out_difference_status"].dropna()) == {"few_risks"}
+
+
+@pytest.mark.parametrize("kind", ["describe", "develop", "validate"])
+@pytest.mark.parametrize("lost", ["rare", "common"])
+def test_the_report_is_written_though_one_outcome_has_no_results(tmp_path, kind, lost):
+    def change(step, body):
+        return Code.TOO_FEW_PATIENTS if (step.kind, step.problem.outcome) == (kind, lost) else None
+
+    study = make_study(["a", "b"], outcomes=dict.fromkeys(["common", "rare"], COHORT))
+    write_results(run_study(study, change, predictors=2), tmp_path, formats=())
+    assert "Every outcome" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def with_baselines(**terms):
@@ -57,6 +80,8 @@ def test_a_partial_baseline_is_marked_and_never_averaged_with_whole_ones(terms, 
     assert baseline_status(results, "south", "north") == "ok"
     assert baseline_status(results, "other_sites", "north") == "mixed_baselines"
     assert baseline_status(results, "other_sites", "east") == "ok"
+    pooled = {row[0]: row[1] for row in tables.pooled(results, results.view()).rows}
+    assert pooled["east"] == f"Baseline ({status.replace('_', ' ')})"
     assert "east" not in set(results.optimism.query("feature_set == 'age_sex'")["developed_at"])
 
 

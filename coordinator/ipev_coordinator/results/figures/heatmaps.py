@@ -91,7 +91,8 @@ def _draw(grid: Heatmap) -> Canvas:
     means = [right + 0.32, right + 0.9] if grid.of_models else []
     scale = right + (1.35 if grid.of_models else 0.25)
     legend = _legend(grid, compact)
-    canvas = Canvas(scale + 0.85, bottom + 0.15 + 0.15 * len(legend), grid.title, grid.caption)
+    width = max(scale + 0.85, widest([str(each.get_label()) for each in legend], SMALL) + 0.45)
+    canvas = Canvas(width, bottom + 0.15 + 0.15 * len(legend), grid.title, grid.caption)
 
     def name_columns(y: float) -> None:
         slant = {"rotation": 90 if compact else 45, "rotation_mode": "anchor", "va": "center"}

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ipev_coordinator.results.report.tables import Table, banded
+from ipev_coordinator.results.report.tables import Table, banded, lacking
 from ipev_coordinator.results.tables.features import SETS, proposals
 from ipev_coordinator.results.tables.heatmap import block_label, blocks_of
 from ipev_coordinator.results.tables.labels import FEATURE_SETS, number
@@ -73,19 +73,27 @@ def internal(results: Tables, view: View) -> Table:
     people, blank = _people(results, view), ["–"] * len(results.study.sites)
     cells = in_view(results.cells, replace(view, group=TARGET, recalibrated=False))
     aurocs = {
-        (cell.model, cell.feature_set, cell.validated_at): cell.auroc
+        (cell.model, cell.feature_set, cell.validated_at): number(cell.auroc) + lacking(cell.status)
         for cell in cells[cells["internal"]].itertuples()
     }
+    items = ("patients", "events", "described", "age", "female")
     recipes = [each for each in blocks_of(results.study, view) if aurocs and each[1] != IMPORTED]
     rows = [
         [
             site,
-            *(people.get(item, blank)[column] for item in ("patients", "events", "age", "female")),
-            *(number(aurocs.get((*recipe, site), float("nan"))) for recipe in recipes),
+            *(people.get(item, blank)[column] for item in items),
+            *(aurocs.get((*recipe, site), "–") for recipe in recipes),
         ]
         for column, site in enumerate(results.study.sites)
     ]
-    header = ["Site", "Patients", "With the outcome", "Age in years, mean (SD)", "Female"]
+    header = [
+        "Site",
+        "Patients",
+        "With the outcome",
+        "Described",
+        "Age in years, mean (SD)",
+        "Female",
+    ]
     header += [f"AUROC: {block_label(results.network, view, recipe)}" for recipe in recipes]
     title = "Patients and internal validation at each site"
     return Table(title, header, rows, f"{DESCRIBED} {BANDS}")
@@ -104,7 +112,8 @@ def attrition(results: Tables, view: View) -> Table:
         for step in table["step"].unique()
     ]
     title = "People remaining after each step (with the outcome)"
-    return Table(title, ["Step", *results.study.sites], rows, BANDS)
+    note = "A step may show the next one's events, so that a few who left cannot be counted."
+    return Table(title, ["Step", *results.study.sites], rows, f"{BANDS} {note}")
 
 
 def supersets(results: Tables, view: View) -> Table:

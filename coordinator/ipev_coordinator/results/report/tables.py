@@ -76,7 +76,12 @@ def _auroc(cell: Any) -> str:
     if cell is None or pd.isna(cell.auroc):
         return STATUSES["not_planned" if cell is None else cell.status].short
     spread = "‡" * (cell.interval == "fold_spread")
-    return interval(cell.auroc, cell.auroc_lower, cell.auroc_upper) + spread
+    return interval(cell.auroc, cell.auroc_lower, cell.auroc_upper) + spread + lacking(cell.status)
+
+
+def lacking(status: str) -> str:
+    """Names a baseline that lacks age or sex."""
+    return f" ({STATUSES[status].short})" * (status != "ok" and status in MEASURED)
 
 
 def _fold_note(cells: Iterable[Any]) -> str:
@@ -112,7 +117,9 @@ def featured(results: Tables, view: View) -> Table:
             site + " (internal)" * cell.internal,
             ROWS[cell.rows],
             *(
-                "–" if pd.isna(cell.k) or pd.isna(cell.unrecorded_weight) else banded(count, cell.k)
+                "–"
+                if pd.isna(cell.k) or pd.isna(cell.unrecorded_weight) or cell.status == "revealing"
+                else banded(count, cell.k)
                 for count in (cell.patients, cell.events)
             ),
             _auroc(cell),
@@ -176,6 +183,8 @@ def pooled(results: Tables, view: View) -> Table:
     aurocs = by_model(pooled_in_view(results.pooled, view).sort_values("pooled", ascending=False))
     slopes = by_model(pooled_in_view(results.pooled, view, "calibration_slope"))
     ranked = by_model(ranking(results.cells, results.pooled, view))
+    cells = in_view(results.cells, view)
+    measured = by_model(cells[cells["status"].isin(MEASURED)])
     rows = []
     for key in ranked | aurocs:
         row, slope = aurocs[key], slopes.get(key)
@@ -183,7 +192,7 @@ def pooled(results: Tables, view: View) -> Table:
         rows.append(
             [
                 origin_label(row.developed_at),
-                recipe_label(row.model, row.feature_set),
+                recipe_label(*key[:2]) + lacking(measured[key].status if key in measured else "ok"),
                 str(row.sites),
                 number(ranked[key].adjusted) if key in ranked else "–",
                 interval(row.pooled, row.lower, row.upper),

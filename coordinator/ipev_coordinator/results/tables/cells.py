@@ -8,6 +8,7 @@ import pandas as pd
 from ipev_coordinator.results.tables.metrics import COLUMNS, read_metrics
 from ipev_coordinator.results.tables.network import Network, release_of
 from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, baseline_status
+from ipev_protocol.errors import Code
 from ipev_protocol.planning.model_key import AGE_SEX_SET, ModelKey, Origin, Problem
 from ipev_protocol.planning.plan import Step
 from ipev_protocol.releases.kinds import Comparison, Proposal
@@ -92,13 +93,20 @@ def _mark_small_models(table: pd.DataFrame) -> None:
     ]
     place = [table[name] for name in (*Problem.columns(), "validated_at", "group", "rows")]
     is_open = table["auroc"].notna().groupby([*place, *split], sort=False).transform("any")
-    small = (table["status"] == "too_alike") & (is_open | (table["group"] == TARGET))
+    small = (table["status"] == "revealing") & (is_open | (table["group"] == TARGET))
     table.loc[small, "status"] = "few_risks"
+    # A site gives another group's counts in place of a twin's.
+    table.loc[table["status"] == "revealing", COUNTS] = pd.NA
 
 
 def _paired(network: Network, step: Step | None) -> dict[str, Any]:
     if step is None:
         return {}
     status, _ = network.status(step)
+    if step.state == "failed" and status == Code.TOO_FEW_PATIENTS:
+        # Where the test rows themselves pass the gate, one of the two models is too small.
+        own = network.measurements.get(step.inputs["own_model"][0].digest, {})
+        if own.get((TARGET, "test", False), {}).get("status") != status:
+            status = "few_risks"
     comparison = network.body(step, Comparison) if status == "ok" else None
     return {"held_out_difference_status": status} | read_metrics(comparison=comparison)

@@ -88,7 +88,7 @@ def _values(evaluation: Evaluation, recalibrated: bool, k: int) -> dict[str, Any
     if performance is None:
         # A site gives no reason. The counts show one, and `cells` tells the others apart.
         is_small = not evaluation.events or (evaluation.patients or 0) - evaluation.events <= k
-        return values | {"status": "too_few_patients" if is_small else "too_alike"}
+        return values | {"status": "too_few_patients" if is_small else "revealing"}
     calibration = performance.recalibrated if recalibrated else performance.calibration
     if calibration is None:
         return values | {"status": "not_estimable"}

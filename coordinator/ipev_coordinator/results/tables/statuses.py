@@ -26,28 +26,25 @@ STATUSES: dict[str, Status] = {
         "The model kept no predictor, so it gives everyone the same risk.",
         "†",
     ),
-    "age_only": Status("ok", "age only", "This baseline has age but not sex.", "‡"),
-    "sex_only": Status("ok", "sex only", "This baseline has sex but not age.", "§"),
+    "age_only": Status("ok", "age only", "This baseline has age but not sex.", "§"),
+    "sex_only": Status("ok", "sex only", "This baseline has sex but not age.", "¶"),
     "mixed_baselines": Status(
         "none", "mixed", "Not averaged, since some sites' baselines lack age or sex."
     ),
     "few_risks": Status(
         "withheld",
         "small cell",
-        "Withheld. The model sorts people into a few groups here, and its scores would show how "
-        "few have or lack the outcome in one of them.",
+        "Withheld. The scores of so small a model would show a count of only a few people.",
     ),
-    "too_alike": Status(
+    "revealing": Status(
         "withheld",
-        "too alike",
-        "Withheld. Too few people, with or without the outcome, tell this group from another; or "
-        "too few stand behind each model's risks in it.",
+        "revealing",
+        "Withheld. Too few people set this group apart, or stand behind its models' risks.",
     ),
     "described_before": Status(
         "withheld",
         "too alike",
-        "Withheld. Only a few people tell this population, or its cases, from that of an earlier "
-        "outcome or version at the site.",
+        "Withheld. Only a few people tell this from an earlier outcome or version at the site.",
     ),
     "pending": Status("pending", "pending", "The result has not arrived yet."),
     "not_estimable": Status("none", "no fit", "This cannot be estimated from these predictions."),

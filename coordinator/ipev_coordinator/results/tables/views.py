@@ -174,7 +174,7 @@ def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFra
     A model with far fewer results than the others comes after them.
     """
     pooled = pooled_in_view(pooled, view)
-    by_a_site = pooled["developed_at"].map(Origin.of) == Origin.SITE
+    by_a_site = np.array([Origin.of(each) is Origin.SITE for each in pooled["developed_at"]], bool)
     models = pooled[by_a_site & (pooled["feature_set"] != AGE_SEX_SET)]
     if models.empty:
         return models.assign(adjusted=0.0)

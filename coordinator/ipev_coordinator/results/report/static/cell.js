@@ -35,7 +35,7 @@ function formula(file) {
 const modelLink = (file, text) =>
   details.modelFiles.includes(file) && html("a", { href: section.dataset.models + file, "data-model": file, download: "" }, text);
 
-const banded = (cell, count) => (count != null ? count.toLocaleString("en") : cell.unrecorded_weight == null ? "–" : `≤${cell.k}`);
+const banded = (cell, count) => (count != null ? count.toLocaleString("en") : cell.unrecorded_weight == null || cell.status === "revealing" ? "–" : `≤${cell.k}`);
 
 function facts(cell) {
   const limits = cell.interval === "fold_spread" ? "mean ± 1.96 SD over folds" : "95% CI";
