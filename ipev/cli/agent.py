@@ -130,6 +130,8 @@ def review(
     from ipev_agent.steward.review import headline
     from ipev_protocol.releases.opening import upgrade_advice
 
+    if html and release:
+        raise IpevError("The page holds no release. Give --html or --release, not both.")
     if (html or release) and not study:
         raise IpevError("Name the study: ipev agent review STUDY, and then the option.")
     with _connected(folder) as site:

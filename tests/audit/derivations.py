@@ -8,7 +8,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.special import expit
 
 from ipev_protocol.releases.kinds import AGE_GROUPS
-from tests.audit.network import AGE, FEMALE, FRAIL, ODD
+from tests.audit.network import AGE, FEMALE, FRAIL, GRADES, ODD
 from tests.audit.reader import Claim, edges, span
 
 COLUMNS = {FEMALE: "female", FRAIL: "frail", ODD: "odd"}
@@ -44,12 +44,14 @@ def _banded_facts(view):
     facts = {"target": start.patients, "has": start.events, "studied": last.patients}
     facts |= {CASES: last.events, "base": table.patients, "base & has": table.events}
     facts |= {"base & female": table.female, "base & ~female": table.male}
-    facts |= {f"base & {name}": count for name, count in table.subgroups.items()}
+    facts |= {f"base & {it}": count for it, count in table.subgroups.items() if it in _KINDS}
     yield from ((who, edges(band)) for who, band in facts.items())
     for model in view.models:
         for covariate in model.use.carriers.keys() & {FEMALE, FRAIL}:
             yield f"base & {COLUMNS[covariate]}", edges(model.use.carriers[covariate])
         for group, evaluation in model.groups.items():
+            if group in GRADES:
+                continue
             yield f"studied & {group}", edges(evaluation.patients)
             yield f"{CASES} & {group}", edges(evaluation.events)
             if evaluation.performance:
@@ -87,6 +89,15 @@ def bands_together(view):
             yield Claim("bands together", view, question, *ends)
 
 
+def three_parts(view):
+    """The target's cases, less those of two grades, are those of the third."""
+    for model, hidden in product(view.models, GRADES):
+        if model.groups[hidden].events is None:
+            _, most = span(model.groups[name].events for name in GRADES if name != hidden)
+            least = edges(model.groups["target"].events)[0] - most
+            yield Claim("three parts", view, f"{CASES} & {hidden}", least, 10)
+
+
 def _tables_of_one_flag(view, model, group):
     """Each (cases with the flag, cases without) that gives the released AUROC and mean risk."""
     evaluation, ((_, coefficient),) = model.groups[group], model.terms.items()
@@ -103,13 +114,22 @@ def _tables_of_one_flag(view, model, group):
         0.0002 if auroc != round(auroc, 3) else 0.0011,
     )
     shares = [(mean + it - low) / (high - low) + (1 - prevalence) * gap for it in (-slack, slack)]
+
+    def fitting(totals):
+        return [
+            (carriers, cases - carriers)
+            for cases in totals
+            for carriers in range(cases + 1)
+            if min(shares) - blur - 0.001 <= carriers / cases <= max(shares) + blur + 0.001
+        ]
+
+    # A table of two bands' middles is a made-up one, and a guess from it is no derivation.
+    if any(
+        carriers % 10 == 5 for carriers, _ in fitting([evaluation.events + it for it in (-5, 5)])
+    ):
+        return []
     least, most = edges(evaluation.events)
-    return [
-        (carriers, cases - carriers)
-        for cases in range(least, most + 1)
-        for carriers in range(cases + 1)
-        if min(shares) - blur - 0.001 <= carriers / cases <= max(shares) + blur + 0.001
-    ]
+    return fitting(range(least, most + 1))
 
 
 def one_flag_models(view):
@@ -118,7 +138,7 @@ def one_flag_models(view):
         released = [name for name, each in model.groups.items() if each.performance]
         if len(model.terms or ()) != 1 or not (flag := COLUMNS.get(next(iter(model.terms)))):
             continue
-        if model.use.carriers[next(iter(model.terms))] is None:
+        if model.use.carriers.get(next(iter(model.terms)), 1) is None:
             if any(model.groups[it].performance.discrimination.auroc != 0.5 for it in released):
                 yield Claim("a rare flag moves the AUROC", view, f"studied & {flag}", 1, 10)
             continue
@@ -127,43 +147,40 @@ def one_flag_models(view):
         for (group, found), (side, who) in product(tables.items(), enumerate([flag, f"~{flag}"])):
             own = found[:, side]
             yield Claim("one flag", view, f"{CASES} & {group} & {who}", own.min(), own.max())
-            if group != "target" and "target" in tables:
-                rest = np.subtract.outer(tables["target"][:, side], own)
-                yield Claim(
-                    "target less group", view, f"{CASES} & ~{group} & {who}", rest.min(), rest.max()
-                )
-        if "target" in tables:
-            before = edges(view.summary.characteristics.events)
-            gone = np.subtract.outer(before, tables["target"].sum(axis=1))
-            yield Claim("band less exact", view, "base & has & ~studied", gone.min(), gone.max())
+
+
+def _cases_by_sex(view, group):
+    """A line holds the cases' mean log odds, so two models of age and sex give the cases' means."""
+    table, equations = view.summary.characteristics, []
+    ages = np.repeat([count or 0 for count in table.age_groups], 5)
+    female = min((table.female or 0) / table.patients, 1)
+    grid = np.array(list(product(range(5 * len(AGE_GROUPS)), (0, 1))))
+    weight = ages[grid[:, 0]] * abs(1 - grid[:, 1] - female)
+    for model in view.models:
+        evaluation = model.groups[group]
+        if model.terms and model.terms.keys() == {AGE, FEMALE} and evaluation.performance:
+            line, terms = (
+                evaluation.performance.calibration,
+                [model.terms[AGE], model.terms[FEMALE]],
+            )
+            if line.slope is not None:
+                risk = expit(line.intercept + line.slope * (grid @ terms + model.intercept))
+                equations.append([*terms, np.average(grid @ terms, weights=weight * risk)])
+                cases = np.array(edges(evaluation.events))
+    if len(equations) < 2:
+        return {}
+    _, share = np.linalg.lstsq(np.array(equations)[:, :2], np.array(equations)[:, 2])[0]
+    sides = {"female": share, "~female": 1 - share}
+    return {sex: np.round(part * cases + [-1, 1]) for sex, part in sides.items()}
 
 
 def calibration_lines(view):
-    """A line holds the cases' mean log odds, and so several small models give the cases' means."""
-    table, equations = view.summary.characteristics, []
-    ages = np.repeat([count or 0 for count in table.age_groups], 5)
-    frail = table.subgroups["frail"] / table.patients
-    female = min((table.female or 0) / table.patients, 1)
-    grid = np.array(list(product(range(5 * len(AGE_GROUPS)), (0, 1), (0, 1))))
-    weight = ages[grid[:, 0]] * abs(1 - grid[:, 1] - female) * abs(1 - grid[:, 2] - frail)
-    for model in view.models:
-        evaluation = model.groups["target"]
-        if model.terms and model.terms.keys() <= {AGE, FEMALE, FRAIL} and evaluation.performance:
-            line = evaluation.performance.calibration
-            terms = [model.terms.get(each, 0) for each in (AGE, FEMALE, FRAIL)]
-            if line.slope is not None and len(model.terms) > 1:
-                cases = weight * expit(
-                    line.intercept + line.slope * (grid @ terms + model.intercept)
-                )
-                equations.append([*terms, np.average(grid @ terms, weights=cases)])
-    if equations and np.linalg.matrix_rank(np.array(equations)[:, :3]) == 3:
-        means = np.linalg.lstsq(np.array(equations)[:, :3], np.array(equations)[:, 3])[0]
-        for who, share in {"female": means[1], "frail": means[2]}.items():
-            for side, part in {who: share, f"~{who}": 1 - share}.items():
-                low, high = (part * count for count in edges(view.summary.attrition[-1].events))
-                yield Claim(
-                    "calibration lines", view, f"{CASES} & {side}", round(low - 1), round(high + 1)
-                )
+    every, frail = _cases_by_sex(view, "target"), _cases_by_sex(view, "frail")
+    for sex, (low, high) in every.items():
+        yield Claim("calibration lines", view, f"{CASES} & {sex}", low, high)
+        if frail:
+            ends = low - frail[sex][1], high - frail[sex][0]
+            yield Claim("target less group", view, f"{CASES} & robust & {sex}", *ends)
 
 
 def _aurocs(view, group="target"):
@@ -197,6 +214,12 @@ def _table_1(view):
     return counts
 
 
+def _men_among_cases(view):
+    by_sex = (it for it in view.models if it.terms and it.terms.keys() == {FEMALE})
+    scored = (it for it in by_sex if it.groups["target"].performance)
+    return [men for model in scored for _, men in _tables_of_one_flag(view, model, "target")]
+
+
 def two_populations(view, other):
     """What changes between two populations that are known to differ by at most nine people."""
     (_, base, *_, last), (*_, other_last) = view.summary.attrition, other.summary.attrition
@@ -208,6 +231,11 @@ def two_populations(view, other):
     is_narrower = (view.outcome, other.outcome, view.version) == ("wide", "o0", other.version)
     if is_narrower and last.events == other_last.events and _differ(_aurocs(view), _aurocs(other)):
         yield Claim("nested outcomes", view, f"{CASES} & ~other_has", 1, 9, other)
+    if (view.outcome, other.outcome, view.version) == ("wider", "o1", other.version):
+        men, fewer = (_men_among_cases(each) for each in (view, other))
+        if men and fewer:
+            who, ends = "~other_has & ~female", (min(men) - max(fewer), max(men) - min(fewer))
+            yield Claim("two tables", view, f"{CASES} & {who}", *ends, other)
     is_stricter = view.outcome == other.outcome and view.version < other.version
     has_changed = view.summary != other.summary or _differ(_aurocs(view), _aurocs(other))
     if is_stricter and has_changed and base.patients == other.summary.attrition[1].patients:
@@ -216,7 +244,13 @@ def two_populations(view, other):
 
 def claims(views):
     for view in views:
-        for derivation in (bands_together, one_flag_models, calibration_lines, near_twins):
+        for derivation in (
+            bands_together,
+            three_parts,
+            one_flag_models,
+            calibration_lines,
+            near_twins,
+        ):
             yield from derivation(view)
     for view, other in permutations(views, 2):
         if view.site == other.site:

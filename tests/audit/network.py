@@ -16,6 +16,8 @@ from tests.agent.tiny_cdm import ANALYSES, INDEX, TARGET, write_tables
 from tests.protocol.builders import cohort, key_of, study
 
 FLAGS = {"frail": 300, "robust": 301, "nearly": 302, "odd": 303, "smoker": 304}
+GRADES = {"mild": 305, "moderate": 306, "severe": 307}
+FLAGS |= GRADES
 AGE, FEMALE, FRAIL, ODD = 1002, 8532001, 300102, 303102
 OUTCOMES = [f"o{number}" for number in range(12)]
 WASHOUTS = {1: 365, 2: 370}
@@ -45,11 +47,16 @@ def true_rows(seed, site):
     for name in OUTCOMES:
         odds = rng.normal(0, 1) * rows.female + rng.uniform(0, 2) * rows.frail + rows.age / 50
         risk = expit(odds - 6)
-        rows[name] = rng.random(size) < risk * rng.choice([8, 16, 26, 40, 70, 110]) / risk.sum()
+        cases = max(rng.choice([8, 16, 26, 40, 70, 110]), 60 * (name == "o1"))
+        rows[name] = rng.random(size) < risk * cases / risk.sum()
         # Some had it before, and some of those have it again.
         rows[f"{name}_before"] = a_few(4) | (rows[name] & (rng.random(size) < 0.08))
     rows["wide"], rows["wide_before"] = rows.o0 | a_few(4), rows.o0_before
-    return rows
+    # Far from o1 in all, but not among men.
+    more = (rows.female & (rng.random(size) < 0.04)) | (~rows.female & a_few())
+    rows["wider"], rows["wider_before"] = rows.o1 | more, rows.o1_before
+    grade = rng.choice(list(GRADES), size, p=[0.14, 0.43, 0.43])
+    return rows.assign(**{name: grade == name for name in GRADES})
 
 
 def with_population(rows, version, outcome):
@@ -60,7 +67,7 @@ def with_population(rows, version, outcome):
 
 
 def _write(folder, rows):
-    person, every = np.arange(len(rows)) + 1, [*OUTCOMES, "wide"]
+    person, every = np.arange(len(rows)) + 1, [*OUTCOMES, "wide", "wider"]
     records = [(person, TARGET, 0), *((person[rows[name]], c, -30) for name, c in FLAGS.items())]
     for concept, name in enumerate(every, start=200):
         records += [(person[rows[name]], concept, 100)]
@@ -78,13 +85,13 @@ def _every_record(concept):
 
 
 def _version(version, sites):
-    every, features = [*OUTCOMES, "wide"], {"analyses": ANALYSES}
+    every, features = [*OUTCOMES, "wide", "wider"], {"analyses": ANALYSES}
     outcomes = {name: _every_record(concept) for concept, name in enumerate(every, start=200)}
     if version > 1:
         outcomes = dict(list(outcomes.items())[:2])
     scored = [
         name
-        for name in ("o0", "o1", "o2", "o3", "o4", "o5", "o6", "o7", "wide")
+        for name in ("o0", "o1", "o2", "o3", "o4", "o5", "o6", "o7", "wide", "wider")
         if name in outcomes
     ]
     return study(
@@ -93,7 +100,7 @@ def _version(version, sites):
         outcomes=outcomes,
         population={"washout_days": WASHOUTS[version]},
         subgroups={"everyone": cohort(TARGET)}
-        | {name: cohort(FLAGS[name]) for name in ("nearly", "frail", "robust")},
+        | {name: cohort(FLAGS[name]) for name in ("nearly", "frail", "robust", *GRADES)},
         table1={"smoker": [FLAGS["smoker"]]},
         features=features,
         leave_one_out="uniform",

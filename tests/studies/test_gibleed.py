@@ -123,7 +123,10 @@ def test_the_cross_site_study_gives_15_models_at_each_site(studies, sites, tmp_p
     external = raw(models[models.developed_at != models.validated_at], group="target")
     assert set(raw(external, feature_set="union")["rows"]) == {"test"}
     assert set(raw(external, feature_set="local")["rows"]) == {"test", "all"}
-    assert raw(external, feature_set="union")["auroc"].notna().all()
+    union = raw(external, feature_set="union")
+    withheld = union[union["auroc"].isna()]
+    assert set(withheld["status"]) == {"few_risks"} and withheld["covariates"].max() <= 8
+    assert len(withheld) < len(union) / 4
     assert metrics["recalibrated"].any()
 
 
@@ -136,4 +139,6 @@ def test_the_design_study_gives_all_eight_designs(studies, sites, tmp_path):
         (name, "train" if name == "none" else "test" if "test" in name else "cv")
         for name in NAMED_DESIGNS
     }
-    assert set(metrics["status"]) <= {"ok", "intercept_only"}
+    is_small = metrics["covariates"] <= 8
+    assert set(metrics["status"][~is_small]) == {"ok"}
+    assert set(metrics["status"][is_small]) == {"ok", "few_risks"}

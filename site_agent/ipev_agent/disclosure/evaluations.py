@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ipev_agent.disclosure.few_risks import banded_table
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.overlap import Counts
 from ipev_agent.disclosure.risk_tables import Bins
@@ -49,9 +50,11 @@ def release_evaluation(
         return withheld(group, gate)
     _note_classes(group, gate)
     log_odds = finite_log_odds(log_odds)
-    events = int(np.count_nonzero(counted.outcome))
-    rows = len(counted.outcome) + (len(counted.left_out.outcome) if counted.left_out else 0)
-    sizes = gate.band_or_half(rows - events), gate.band_or_half(events)
+    if has_few_risks and group.rows in ("all", "train"):
+        group, log_odds = banded_table(group, log_odds, gate)
+        gate = Gate(gate.k)  # The steward's smallest cell is one of true people.
+    outcome = np.concatenate([each.outcome for each in counted.counted_rows])
+    sizes = gate.band_or_half(int(np.sum(~outcome))), gate.band_or_half(int(np.sum(outcome)))
     scores = Scores.of(log_odds, group.outcome, sizes)
     folds = _folds(group, log_odds, sizes)
     errors = [risk_errors(part) for part in folds or [scores]]

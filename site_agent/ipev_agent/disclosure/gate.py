@@ -51,6 +51,9 @@ class Gate:
         """The smallest count in the same band. A rule that reads it tells no more than the band."""
         return 0 if count <= self.k else (int(count) - 1) // self.k * self.k + 1
 
+    def upper_edge(self, count: int) -> int:
+        return self.band_or_half(count) + self.k // 2
+
     def passes(self, person: NDArray[np.int64], outcome: NDArray[np.bool_]) -> bool:
         return min(count_people(person[outcome]), count_people(person[~outcome])) > self.k
 

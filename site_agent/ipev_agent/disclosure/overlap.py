@@ -1,6 +1,6 @@
 """Two sets of people that differ by only a few. What is said of both describes those few."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -62,3 +62,36 @@ def twin_counts(
             return group.counts[0], gate.counted(*cases)
     distances = [sum(people_apart(group, other, gate)) for other in others]
     return others[np.argmin(distances)].counts if is_near_miss(distances, gate) else None
+
+
+def lent_rows(
+    person: np.ndarray, parts: Mapping[str, np.ndarray], gate: Gate
+) -> dict[str, np.ndarray]:
+    """For each part of a whole, a mask of further rows to count with it. Nearly all are empty.
+
+    If bands fall short of the whole's, and only a hidden part can hold the rest, it is not empty.
+    Its few people are then counted with the largest of those parts.
+    """
+    lent = {name: np.zeros(len(person), bool) for name in parts}
+    sizes = {name: count_people(person[mask]) for name, mask in parts.items()}
+
+    def holding(rows: np.ndarray, under: int, apart_from: str) -> list[str] | None:
+        """Parts that hold all of these rows, and whose bands allow fewer people than `under`."""
+        if count_people(person[rows]) >= under:
+            return None
+        if not rows.any():
+            return []
+        for name, mask in parts.items():
+            if name != apart_from and mask[rows.argmax()]:
+                rest = holding(rows & ~mask, under - gate.upper_edge(sizes[name]), apart_from)
+                if rest is not None:
+                    return [name, *rest]
+        return None
+
+    least = gate.lower_edge(count_people(person))
+    for hidden in sorted(parts, key=sizes.__getitem__):
+        while 0 < sizes[hidden] <= gate.k and (names := holding(~parts[hidden], least, hidden)):
+            largest = max(names, key=sizes.__getitem__)
+            lent[largest] |= ~np.any([parts[name] for name in names], axis=0)
+            sizes[largest] = count_people(person[parts[largest] | lent[largest]])
+    return lent

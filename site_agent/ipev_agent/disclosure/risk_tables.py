@@ -25,9 +25,10 @@ class _Cells:
     def __init__(self, group: Group, cell: np.ndarray, size: int, gate: Gate) -> None:
         """`cell` goes on past the group's rows, with those of its people who are left out."""
         self._size, self._gate = size, gate
-        cell, left_out = np.split(cell.astype(np.uint8), [len(group.person)])
+        outcome = np.concatenate([each.outcome for each in group.counted_rows])
+        key = cell.astype(np.uint8) + outcome * np.uint8(size)
+        self._key, left_out = np.split(key, [len(group.person)])
         self._left_out = np.bincount(left_out, minlength=2 * size).tolist()
-        self._key = cell + group.outcome * np.uint8(size)
         self._person = group.person[self._key.argsort(kind="stable")]
         self._starts = [0, *np.bincount(self._key, minlength=2 * size).cumsum().tolist()]
 
@@ -85,7 +86,7 @@ class Bins:
     @classmethod
     def of(cls, group: Group, risk: Floats, ascending: Floats, gate: Gate, by_age: bool) -> "Bins":
         """A bin's mean risk would count its people at each of few risks, so `by_age` may be off."""
-        counted = [group, group.left_out] if group.left_out else [group]
+        counted = group.counted_rows
         ranks = np.arange(1, QUANTILE_BINS) * len(risk) // QUANTILE_BINS
         inner = {significant(quantile, 2) for quantile in ascending[ranks].tolist()} - {0, 1}
         edges = [0.0, *sorted(inner), 1.0]

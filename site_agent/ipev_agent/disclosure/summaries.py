@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ipev_agent.disclosure.gate import Gate
+from ipev_agent.disclosure.overlap import lent_rows
 from ipev_agent.disclosure.risk_tables import SEXES
 from ipev_agent.rows.people import first_rows
 from ipev_protocol.releases.kinds import AGE_GROUPS, Characteristics, Remaining, Spread, Summary
@@ -42,6 +43,8 @@ def release_summary(
     )
     age_group = np.where(np.isnan(age), -1, np.searchsorted(AGE_GROUPS[1:], age, side="right"))
     attrition = _attrition(population, gate)
+    parts = {name: mask[population.base] for name, mask in subgroups.items()}
+    lent = lent_rows(person, parts, gate)
 
     def band(rows: np.ndarray) -> int | None:
         return gate.band(gate.counted(person[rows], person))
@@ -52,7 +55,7 @@ def release_summary(
         female=band(starts[gender == SEXES["female"]]),
         male=band(starts[gender == SEXES["male"]]),
         age_groups=tuple(band(starts[age_group == each]) for each in range(len(AGE_GROUPS))),
-        subgroups={name: band(mask[population.base]) for name, mask in subgroups.items()},
+        subgroups={name: band(mask | lent[name]) for name, mask in parts.items()},
         conditions={name: band(mask[population.base]) for name, mask in conditions.items()},
         age=_spread(age[~np.isnan(age)], gate),
         days_of_prior_observation=_spread((index - observed_from) / np.timedelta64(1, "D"), gate),

@@ -13,7 +13,7 @@ from ipev_protocol.releases.evaluations import Rows
 class Group:
     """Parallel arrays in order of person. `fold` is given only for cross-validated rows.
 
-    `left_out` holds a few people who are in no metric, and are counted as if without the outcome.
+    `left_out` holds a few people who are in no metric, and are only counted.
     """
 
     name: str
@@ -23,14 +23,18 @@ class Group:
     age: np.ndarray
     gender_concept_id: np.ndarray
     fold: np.ndarray | None = None
-    first_repeat: "Group | None" = None
+    counted_as: "Group | None" = None
     left_out: "Group | None" = None
 
     @property
     def counts(self) -> tuple[int, int]:
         """The people to count, and those of them with the outcome."""
-        more = count_people(self.left_out.person) if self.left_out else 0
-        return count_people(self.person) + more, count_people(self.person[self.outcome])
+        people, cases = self.left_out.counts if self.left_out else (0, 0)
+        return count_people(self.person) + people, count_people(self.person[self.outcome]) + cases
+
+    @property
+    def counted_rows(self) -> list["Group"]:
+        return [self, self.left_out] if self.left_out else [self]
 
     def part(self, rows: np.ndarray) -> "Group":
         columns = (self.person, self.outcome, self.age, self.gender_concept_id)
@@ -39,5 +43,8 @@ class Group:
 
     @property
     def counted(self) -> "Group":
-        """Whose bands stand for these rows: many roundings of one count average to the truth."""
-        return self.first_repeat or self
+        """Whose bands stand for these rows.
+
+        For a later repeat it is the first, since many roundings of one count average to the truth.
+        """
+        return self.counted_as or self

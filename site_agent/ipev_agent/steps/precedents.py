@@ -38,6 +38,7 @@ class Precedents:
         self._history, self._snapshot, self._gate = history, snapshot, gate
         self._current = {each.problem: each for each in _asked(study, map(Problem, study.outcomes))}
         self._cases: dict[tuple[str, str], Group] = {}
+        self._verdicts: dict[Problem, bool] = {}
 
     @cached_property
     def _earlier(self) -> list[_Asked]:
@@ -63,10 +64,7 @@ class Precedents:
             0 if base == own.base else self._apart(_base(rows), _base(self._rows_of(each)))
             for base, each in bases.items()
         )
-        order = list(self._current.values())
-        others = (*self._earlier, *order[: order.index(own)])
-        populations = (self._distance(own, rows, other) for other in others)
-        if is_near_miss(tables, gate) or is_near_miss(populations, gate):
+        if is_near_miss(tables, gate) or not self._is_described(own):
             raise StepError(
                 Code.TOO_FEW_PATIENTS,
                 f"Fewer than {2 * gate.k} people tell this population, or those with its outcome, "
@@ -74,7 +72,18 @@ class Precedents:
                 "The lead can keep the earlier definition.",
             )
 
-    def _distance(self, own: _Asked, rows: ProblemRows, other: _Asked) -> int:
+    def _is_described(self, own: _Asked) -> bool:
+        """Outcomes are judged in the study's order. One that is refused is no precedent."""
+        for each in self._current.values():
+            if each.problem not in self._verdicts:
+                described = (self._current[it] for it, passed in self._verdicts.items() if passed)
+                distances = [self._distance(each, other) for other in (*self._earlier, *described)]
+                self._verdicts[each.problem] = not is_near_miss(distances, self._gate)
+            if each is own:
+                break
+        return self._verdicts[own.problem]
+
+    def _distance(self, own: _Asked, other: _Asked) -> int:
         if (own.base, own.outcome) == (other.base, other.outcome):
             return 0
         far = 2 * self._gate.k
@@ -88,7 +97,7 @@ class Precedents:
                 return far
             if apart:
                 return apart
-        return self._apart(rows.target.group, self._rows_of(other).target.group)
+        return self._apart(*(self._rows_of(each).target.group for each in (own, other)))
 
     def _apart(self, group: Group, other: Group) -> int:
         return sum(people_apart(group, other, self._gate))

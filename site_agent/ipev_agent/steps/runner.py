@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ipev_agent.cdm.source import CdmSource
 from ipev_agent.disclosure.evaluations import release_comparison, release_evaluation, withheld
 from ipev_agent.disclosure.feature_use import Carriers, release_feature_use
-from ipev_agent.disclosure.few_risks import Predictions, Rest, screen_flags, screen_risks
+from ipev_agent.disclosure.few_risks import Predictions, Screen, without_rare_cells
 from ipev_agent.disclosure.gate import Gate, Witness
 from ipev_agent.disclosure.proposals import propose
 from ipev_agent.disclosure.summaries import release_names, release_summary
@@ -39,6 +40,11 @@ from ipev_protocol.releases.kinds import (
 from ipev_protocol.study.definition import SUPERSETS, TARGET, Study
 from ipev_protocol.study.designs import Design
 from ipev_protocol.study.features import FeatureSettings
+
+
+class _Screened(NamedTuple):
+    model: Predictions
+    has_few_risks: bool
 
 
 class StepRunner:
@@ -177,7 +183,7 @@ class StepRunner:
                     "On the held-out rows, too few people have or lack the outcome at one of a "
                     "small model's risks. A wider cohort or a commoner outcome would change that.",
                 )
-            log_odds.append(screened.log_odds)
+            log_odds.append(screened.model.log_odds)
         return release_comparison(test.group, log_odds[0], log_odds[1], self._witness)
 
     def _evaluate(
@@ -189,10 +195,10 @@ class StepRunner:
             if not (screened := self._screen(step, placed, scored)):
                 evaluations.append(withheld(placed.group, self._witness, placed.stand_in))
                 continue
-            log_odds = screened.log_odds
+            log_odds = screened.model.log_odds
             if rows == "cv" and held_out is not None:
                 entries = self._rows(step.problem).target.population.rows
-                log_odds = held_out[np.searchsorted(entries, screened.entry)]
+                log_odds = held_out[np.searchsorted(entries, screened.model.entry)]
             evaluations.append(
                 release_evaluation(
                     placed.group,
@@ -206,7 +212,7 @@ class StepRunner:
             )
         return tuple(evaluations)
 
-    def _screen(self, step: Step, placed: PlacedGroup, scored: Scored) -> Predictions | None:
+    def _screen(self, step: Step, placed: PlacedGroup, scored: Scored) -> _Screened | None:
         """None if the group is too like another, or the model's risks would show a small cell.
 
         Test rows are a random part, whose counts describe nobody. So the whole group's risks are
@@ -215,23 +221,24 @@ class StepRunner:
         if placed.stand_in:
             return None
         rows = self._rows(step.problem)
+        population = rows.group(placed.target, "all", None, 1)
         every = self._predictor.with_flags(scored, placed.target, self._carriers(step, scored))
+        model = without_rare_cells(population.group, every.of(population.positions), self._gate)
+
+        def within(part: PlacedGroup, gate: Gate) -> Screen:
+            others = rows.rest_of(part, step.design, step.repeat)
+            rest = None if others is None else (population.group.part(others), model.of(others))
+            return Screen(part.group, model if part.kept.all() else model.of(part.kept), rest, gate)
+
+        own = whole = within(placed, self._witness)
         if not scored.model.covariate_ids:
-            return every.of(placed.positions)
-
-        def rest_of(group: PlacedGroup) -> Rest:
-            if (others := rows.rest_of(group, step.design, step.repeat)) is None:
-                return None
-            return rows.target.group.part(others), every.of(rows.target.population.rows[others])
-
-        whole: PlacedGroup = placed
-        gate: Gate = self._witness
+            return _Screened(own.model, has_few_risks=False)
         if placed.group.rows == "test":
-            whole, gate = rows.group(placed.group.name, "all", None, 1), self._gate
-        screened = screen_risks(whole.group, every.of(whole.positions), rest_of(whole), gate)
-        if screened and whole is not placed:
-            screened = screened.of(placed.kept[whole.kept])
-        return screened and screen_flags(placed.group, screened, rest_of(placed), self._witness)
+            whole = within(rows.group(placed.group.name, "all", None, 1), self._gate)
+        few = whole.has_few_risks()
+        return (
+            _Screened(own.model, few) if whole.risks_pass() and own.combinations_pass(few) else None
+        )
 
     def _carriers(self, step: Step, scored: Scored) -> Carriers:
         return self._predictor.carriers(scored.model.features, self._rows(step.problem).target)

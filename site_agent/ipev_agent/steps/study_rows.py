@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ipev_agent.cdm.population import entered_by_index, study_population
 from ipev_agent.disclosure.gate import Gate
-from ipev_agent.disclosure.overlap import Counts, twin_counts
+from ipev_agent.disclosure.overlap import Counts, lent_rows, twin_counts
 from ipev_agent.evaluation.groups import Group
 from ipev_agent.rows.people import count_people
 from ipev_agent.rows.splits import Split, split_people
@@ -161,15 +161,11 @@ class ProblemRows:
         earlier: list[PlacedGroup],
         fold: np.ndarray | None = None,
     ) -> list[PlacedGroup]:
-        few = self._few_left_out if kept.all() else self._few_left_out[:0]
-        placed = [self._place(TARGET, TARGET, rows, kept, earlier, fold, few)]
+        left_out = self._left_out if kept.all() else {}
+        placed = [self._place(TARGET, TARGET, rows, kept, earlier, fold, left_out.get(TARGET))]
         for name, members in self.subgroups.items():
-            within = kept & members[self.target.population.rows]
-            placed.append(
-                self._place(
-                    name, TARGET, rows, within, [*earlier, *placed], fold, few[members[few]]
-                )
-            )
+            within, before = kept & members[self.target.population.rows], [*earlier, *placed]
+            placed.append(self._place(name, TARGET, rows, within, before, fold, left_out.get(name)))
         return placed
 
     def _place(
@@ -187,7 +183,9 @@ class ProblemRows:
             cases.group.part(kept), name=name, rows=rows, fold=None if fold is None else fold[kept]
         )
         if left_out is not None and len(left_out):
-            group = replace(group, left_out=cases.every_entry.part(left_out))
+            has_outcome = np.isin(left_out, cases.population.rows[cases.outcome])
+            counted = replace(cases.every_entry.part(left_out), outcome=has_outcome)
+            group = replace(group, left_out=counted)
         before = [each for version in self._earlier for each in version.whole if rows == "all"]
         released = [each.group for each in earlier if not each.stand_in]
         siblings = [each for each in released if each.rows == rows]
@@ -199,6 +197,17 @@ class ProblemRows:
         if any((it.group.name, it.group.rows) == (name, "all") and it.stand_in for it in earlier):
             stand_in = stand_in or group.counts
         return PlacedGroup(group, target, kept, cases.population.rows[kept], stand_in)
+
+    @cached_property
+    def _left_out(self) -> dict[str, np.ndarray]:
+        """For the target and each subgroup, entries that are counted with it but in no metric."""
+        few, entries = self._few_left_out, self.target.population.rows
+        left_out = {name: few[members[few]] for name, members in self.subgroups.items()}
+        for rows in (entries, entries[self.target.outcome]):
+            parts = {name: members[rows] for name, members in self.subgroups.items()}
+            lent = lent_rows(self.target.every_entry.person[rows], parts, self._gate)
+            left_out = {name: np.union1d(own, rows[lent[name]]) for name, own in left_out.items()}
+        return left_out | {TARGET: few}
 
     @cached_property
     def _few_left_out(self) -> np.ndarray:
@@ -215,7 +224,7 @@ def _counted_as(first: list[PlacedGroup], later: list[PlacedGroup]) -> list[Plac
     return [
         replace(
             placed,
-            group=replace(placed.group, first_repeat=counted.group),
+            group=replace(placed.group, counted_as=counted.group),
             stand_in=counted.stand_in or (placed.stand_in and counted.group.counts),
         )
         for counted, placed in zip(first, later, strict=True)

@@ -141,10 +141,9 @@ def choose_held(site: Site, stored: StoredStudy, ids: list[str]) -> list[Held]:
     held = site.outbox.held(stored)
     review = f"See `ipev agent review {name_for_commands(site, stored)}`."
     if not held:
-        raise IpevError(
-            f"No release of {stored.heading.name} waits for you. One that needs a summary which "
-            "you kept back stays here until the lead asks again."
-        )
+        blocked = " Those that need a summary which you kept back stay here."
+        blocked *= bool(site.outbox.held_steps(stored.heading))
+        raise IpevError(f"No release of {stored.heading.name} waits for you.{blocked}")
     if not ids:
         if not (reviewed := [each for each in held if each.reviewed]):
             raise IpevError(f"No held release has been shown to you yet. {review}")

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from ipev_agent.disclosure.few_risks import Predictions, screen_flags, screen_risks
+from ipev_agent.disclosure.few_risks import Predictions, Screen, without_rare_cells
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.evaluation.groups import Group
+from tests.agent.evaluation.samples import evaluate
 
 
 def scored(table, with_age=False):
@@ -20,9 +21,9 @@ def scored(table, with_age=False):
 
 def screened(table, with_age=False, rest=None):
     group, model = scored(table, with_age)
-    rest = rest and scored(rest)
-    model = screen_risks(group, model, rest, Gate())
-    return model and screen_flags(group, model, rest, Gate())
+    screen = Screen(group, without_rare_cells(group, model, Gate()), rest and scored(rest), Gate())
+    passes = screen.risks_pass() and screen.combinations_pass(screen.has_few_risks())
+    return screen.model if passes else None
 
 
 @pytest.mark.parametrize("with_age", [False, True])
@@ -40,7 +41,7 @@ def test_each_sex_must_pass_the_gate(cell, is_released, with_age):
     assert bool(screened({0: cell, 1: (28, 500)}, with_age)) is is_released
 
 
-def test_ten_men_get_a_typical_womans_risk_so_that_they_look_like_none():
+def test_ten_men_get_the_nearest_womans_risk_so_that_they_look_like_none():
     for men in ((0, 0), (1, 0), (3, 7)):
         model = screened({0: men, 1: (40, 500)}, with_age=True)
         assert set(model.combination) == {1}
@@ -50,21 +51,26 @@ def test_ten_men_get_a_typical_womans_risk_so_that_they_look_like_none():
 
 def test_rare_cells_must_be_few_together():
     common = {0: (40, 500), 1: (40, 500)}
-    assert screened(common | {2: (1, 4), 3: (1, 4)}).has_few_risks
+    assert list(screened(common | {2: (1, 4), 3: (1, 4)}).log_odds[-10:]) == [-3 + 0.37] * 10
     assert screened(common | {2: (1, 4), 3: (1, 5)}) is None
 
 
 def test_beside_age_three_flags_need_only_pass_one_by_one():
     table = dict.fromkeys(range(8), (4, 60))
     assert screened(table) is None
-    assert not screened(table, with_age=True).has_few_risks
+    assert screened(table, with_age=True)
     assert screened(table | dict.fromkeys(range(4), (2, 60)), with_age=True) is None
     assert screened(dict.fromkeys(range(4), (8, 60)), with_age=True) is None
 
 
 def test_a_larger_model_is_left_as_it_is():
-    group, model = scored(dict.fromkeys(range(16), (2, 60)))
-    assert screen_flags(group, screen_risks(group, model, None, Gate()), None, Gate()) is model
+    table = dict.fromkeys(range(16), (2, 60)) | {16: (1, 1)}
+    assert (screened(table).log_odds == scored(table)[1].log_odds).all()
+
+
+def test_a_part_with_a_rare_cell_is_withheld_and_not_changed():
+    group, model = scored({0: (12, 60), 1: (4, 5)}, with_age=True)
+    assert not Screen(group, model, None, Gate()).combinations_pass(has_few_risks=False)
 
 
 @pytest.mark.parametrize(
@@ -74,3 +80,14 @@ def test_a_larger_model_is_left_as_it_is():
 def test_the_rest_of_a_subgroups_target_is_a_table_too(cell, is_released):
     table = {0: (40, 500), 1: (40, 500)}
     assert bool(screened(table, rest={0: cell, 1: (30, 300)})) is is_released
+
+
+def test_tables_in_the_same_bands_give_the_same_metrics():
+    def released(table):
+        group, model = scored(table)
+        return evaluate(group, model.log_odds, few=True)
+
+    first = released({0: (17, 403), 1: (41, 505)})
+    assert first == released({0: (12, 409), 1: (47, 501)}) != released({0: (17, 403), 1: (40, 505)})
+    auroc = 0.5 + (45 / 60 - 505 / 910) / 2
+    assert first.performance.discrimination.auroc == round(auroc, 4)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ipev_agent.disclosure.gate import Gate
-from ipev_agent.disclosure.overlap import twin_counts
+from ipev_agent.disclosure.overlap import lent_rows, twin_counts
 from ipev_agent.evaluation.groups import Group
 
 
@@ -46,3 +46,21 @@ def test_the_same_people_can_differ_by_their_rows(people, is_withheld):
     twice = group(range(100), range(400), rows_each=2)
     fewer = twice.part(np.setdiff1d(np.arange(1000), 2 * np.arange(people)))
     assert bool(twin_counts(fewer, [], [twice], Gate())) is is_withheld
+
+
+@pytest.mark.parametrize(
+    ("sizes", "lent"),
+    [
+        ((4, 19, 20), [0, 0, 4]),  # At least 41, less at most 40.
+        ((1, 19, 20), [0, 0, 0]),
+        ((0, 20, 20), [0, 0, 0]),
+        ((4, 19, 21), [0, 0, 0]),
+        ((5, 8, 19), [0, 0, 5]),  # At least 31, less 20, less a hidden 10.
+        ((4, 20, 30, 20), [0, 0, 4, 0]),
+    ],
+)
+def test_bands_that_fall_short_of_the_whole_take_in_the_hidden_part(sizes, lent):
+    part = np.repeat(np.arange(len(sizes)), sizes)
+    parts = {each: part == each for each in range(len(sizes))}
+    found = lent_rows(np.arange(len(part)), parts, Gate())
+    assert [mask.sum() for mask in found.values()] == lent

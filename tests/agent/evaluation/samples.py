@@ -34,10 +34,18 @@ def sample(rows=2000, events=200, *, seed=0, rows_each=1, folds=None, shift=1.0)
     return group, log_odds
 
 
-def evaluate(group, log_odds, *, k=10, interval="delong", seed=1, tables=True, recalibrate=True):
+def evaluate(
+    group, log_odds, *, k=10, interval="delong", seed=1, tables=True, recalibrate=True, few=False
+):
     study = SimpleNamespace(interval=interval, seed=seed, context=True)
     return release_evaluation(
-        group, log_odds, gate=Gate(k), study=study, with_tables=tables, recalibrate=recalibrate
+        group,
+        log_odds,
+        gate=Gate(k),
+        study=study,
+        with_tables=tables,
+        recalibrate=recalibrate,
+        has_few_risks=few,
     )
 
 

@@ -13,7 +13,16 @@ from ipev_protocol.errors import Code
 from ipev_protocol.planning.model_key import Problem
 from ipev_protocol.releases.release import FailedAttempt, Retry
 from ipev_protocol.trust.signing import sign
-from tests.agent.tiny_cdm import FIRST_PERSON, FRAIL, LOCAL, MARKER, RARE, TARGET, write_cdm
+from tests.agent.tiny_cdm import (
+    FIRST_PERSON,
+    FRAIL,
+    LOCAL,
+    MARKER,
+    OUTCOME,
+    RARE,
+    TARGET,
+    write_cdm,
+)
 from tests.protocol.builders import cohort, key_of, roster
 
 
@@ -205,3 +214,11 @@ def test_one_agent_serves_several_studies(carried):
     carried.run()
     labels = [entry.label.split(":")[0] for entry in carried.site.ledger.entries() if entry.study]
     assert labels == ["trial"] * 3 + ["second"] * 3
+
+
+def test_a_refused_outcome_is_no_precedent_for_its_own_twin(carried):
+    nearly = any_of(OUTCOME, excluding=RARE)
+    alone(carried, outcomes={"event": cohort(OUTCOME), "nearly": nearly, "again": nearly})
+    carried.run()
+    summaries = [each.body for each in carried.released() if each.kind == "describe"]
+    assert [each.kind for each in summaries] == ["describe", "failure", "failure"]
