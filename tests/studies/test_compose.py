@@ -47,7 +47,7 @@ def test_the_services_enrol_three_sites_and_finish_a_study(tmp_path, postgres_ad
         outside = {
             "ADDRESS": f"https://127.0.0.1:{free_port()}",
             "IPEV_COORDINATOR_DATABASE": stack.enter_context(new_database(postgres_admin_url)),
-            "PEOPLE": "12000",
+            "PEOPLE": "30000",
         }
         running = {}
 
