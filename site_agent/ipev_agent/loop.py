@@ -186,8 +186,9 @@ class Agent:
             runner = self._runner_for(stored)
             log.debug("%s: started", name)
             started, cpu = time.monotonic(), time.process_time()
-            body = runner.take(step, upcoming)
-            basis = runner.basis(step, body) if self._site.outbox.holds(stored, step) else None
+            is_held = self._site.outbox.holds(stored, step)
+            body = runner.take(step, upcoming, is_held)
+            basis = runner.basis(step, body) if is_held else None
         except StepError as error:
             return _failure(name, error.code, str(error))
         except MemoryError:

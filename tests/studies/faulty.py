@@ -29,7 +29,7 @@ def inject(fault):
     kind, _, detail = fault.partition(":")
     if kind == "step":
         runner = "ipev_agent.steps.runner:StepRunner"
-        die_after(runner, "take", lambda _, step, upcoming: step.kind == detail)
+        die_after(runner, "take", lambda _, step, *rest: step.kind == detail)
     elif kind == "extraction":
         die_after("ipev_agent.steps.snapshot", "extract_features")
     elif kind == "ledger":

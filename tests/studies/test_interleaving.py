@@ -55,7 +55,7 @@ class Machine:
         self.needs_a_word, self.let_go, self.kept_back = set(), set(), set()
         self.failure_rate, self.uploads_fail = 0, False
         upload = Client.upload
-        monkeypatch.setattr(StepRunner, "take", lambda runner, step, _: self.take(runner, step))
+        monkeypatch.setattr(StepRunner, "take", lambda runner, step, *_: self.take(runner, step))
         monkeypatch.setattr(StepRunner, "basis", lambda *_: None)
         monkeypatch.setattr(Client, "upload", lambda *given: self.watched(upload, *given))
 

@@ -11,16 +11,21 @@ from ipev_protocol.transport.wire import Poll, Standing
 
 
 def record_poll(database: Database, key: str, poll: Poll) -> None:
-    """Rows that would not change are left alone, so that an idle poll writes nothing."""
+    """It reads first, so that a poll with no news does not queue behind uploads to write."""
     said = dict(each.split(".") for each in (poll.approved or "").split(",") if each)
-    with database.writing() as connection:
-        upgraded = (sites.c.key == key) & sites.c.release.is_distinct_from(poll.release)
-        connection.execute(update(sites).where(upgraded).values(release=poll.release))
-        for seat in connection.execute(select(roster).filter_by(key=key)).all():
+    changes = []
+    with database.reading() as connection:
+        if set(connection.scalars(select(sites.c.release).filter_by(key=key))) - {poll.release}:
+            changes.append(update(sites).filter_by(key=key).values(release=poll.release))
+        for seat in connection.execute(select(roster).filter_by(key=key)):
             approved = None if poll.approved is None else int(said.get(seat.study, 0))
             if approved != seat.approved:
                 own = update(roster).filter_by(study=seat.study, key=key)
-                connection.execute(own.values(approved=approved))
+                changes.append(own.values(approved=approved))
+    if changes:
+        with database.writing() as connection:
+            for change in changes:
+                connection.execute(change)
 
 
 def standing_of(database: Database, lead: str, study_id: str) -> Standing:

@@ -48,12 +48,12 @@ def release_evaluation(
     counted = group.counted
     if not all(gate.passes(each.person, each.outcome) for each in {group, counted}):
         return withheld(group, gate)
-    _note_classes(group, gate)
+    gate.note_classes(group.person, group.outcome)
     log_odds = finite_log_odds(log_odds)
     if has_few_risks and group.rows in ("all", "train"):
         group, log_odds = banded_table(group, log_odds, gate)
         gate = Gate(gate.k)  # The steward's smallest cell is one of true people.
-    outcome = np.concatenate([each.outcome for each in counted.counted_rows])
+    outcome = counted.with_left_out("outcome")
     sizes = gate.band_or_half(int(np.sum(~outcome))), gate.band_or_half(int(np.sum(outcome)))
     scores = Scores.of(log_odds, group.outcome, sizes)
     folds = _folds(group, log_odds, sizes)
@@ -90,7 +90,7 @@ def release_comparison(
     group: Group, visiting_log_odds: np.ndarray, own_log_odds: np.ndarray, gate: Gate
 ) -> Comparison:
     gate.require(group.person, group.outcome, "held-out rows")
-    _note_classes(group, gate)
+    gate.note_classes(group.person, group.outcome)
     visiting, own = finite_log_odds(visiting_log_odds), finite_log_odds(own_log_odds)
     difference = ranking.paired_delong(visiting, own, group.outcome)
     decimals = _auroc_decimals(group.counted, gate)
@@ -110,11 +110,6 @@ def _evaluation(
     return Evaluation(
         group=group.name, rows=group.rows, patients=patients, events=events, performance=performance
     )
-
-
-def _note_classes(group: Group, gate: Gate) -> None:
-    gate.note(group.person[group.outcome])
-    gate.note(group.person[~group.outcome])
 
 
 def _auroc_decimals(group: Group, gate: Gate) -> int:

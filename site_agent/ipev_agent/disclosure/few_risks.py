@@ -101,8 +101,7 @@ class Screen(NamedTuple):
         ):
             return False
         for part in parts:
-            gate.note(part.person[part.outcome])
-            gate.note(part.person[~part.outcome])
+            gate.note_classes(part.person, part.outcome)
         return True
 
 
@@ -114,7 +113,7 @@ def banded_table(group: Group, log_odds: np.ndarray, gate: Gate) -> tuple[Group,
     risks, level = np.unique(log_odds, return_inverse=True)
     if len(risks) > MOST_BANDED_RISKS:
         return group, log_odds
-    outcome = np.concatenate([each.outcome for each in group.counted_rows])
+    outcome = group.with_left_out("outcome")
     level = np.append(level, np.full(len(outcome) - len(level), np.bincount(level).argmax()))
     sizes = [gate.band_or_half(size) for size in np.bincount(2 * level + outcome)]
     cell = np.repeat(np.arange(len(sizes)), sizes)

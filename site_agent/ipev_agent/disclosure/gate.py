@@ -47,6 +47,10 @@ class Gate:
     def note(self, person: NDArray[np.int64]) -> None:
         """A released value rests on these people, who may come in any order."""
 
+    def note_classes(self, person: NDArray[np.int64], outcome: NDArray[np.bool_]) -> None:
+        self.note(person[outcome])
+        self.note(person[~outcome])
+
     def lower_edge(self, count: int) -> int:
         """The smallest count in the same band. A rule that reads it tells no more than the band."""
         return 0 if count <= self.k else (int(count) - 1) // self.k * self.k + 1

@@ -25,8 +25,7 @@ class _Cells:
     def __init__(self, group: Group, cell: np.ndarray, size: int, gate: Gate) -> None:
         """`cell` goes on past the group's rows, with those of its people who are left out."""
         self._size, self._gate = size, gate
-        outcome = np.concatenate([each.outcome for each in group.counted_rows])
-        key = cell.astype(np.uint8) + outcome * np.uint8(size)
+        key = cell.astype(np.uint8) + group.with_left_out("outcome") * np.uint8(size)
         self._key, left_out = np.split(key, [len(group.person)])
         self._left_out = np.bincount(left_out, minlength=2 * size).tolist()
         self._person = group.person[self._key.argsort(kind="stable")]
@@ -86,19 +85,18 @@ class Bins:
     @classmethod
     def of(cls, group: Group, risk: Floats, ascending: Floats, gate: Gate, by_age: bool) -> "Bins":
         """A bin's mean risk would count its people at each of few risks, so `by_age` may be off."""
-        counted = group.counted_rows
+        age = np.nan_to_num(group.with_left_out("age"))
         ranks = np.arange(1, QUANTILE_BINS) * len(risk) // QUANTILE_BINS
         inner = {significant(quantile, 2) for quantile in ascending[ranks].tolist()} - {0, 1}
         edges = [0.0, *sorted(inner), 1.0]
         edges_below = np.zeros(len(risk), np.uint8)
         for edge in inner:
             edges_below += risk > edge
-        typical = np.full(sum(len(each.person) for each in counted[1:]), edges_below[0])
+        typical = np.full(len(age) - len(risk), edges_below[0])
         by_risk = _Cells(group, np.append(edges_below, typical), len(edges) - 1, gate)
 
         unknown = len(SEXES) * AGE_CELLS
-        age = np.nan_to_num(np.concatenate([each.age for each in counted]))
-        sex = _sex_of(group, np.concatenate([each.gender_concept_id for each in counted]), gate)
+        sex = _sex_of(group, gate)
         age_cell = sex * AGE_CELLS + np.clip(age // AGE_STEP, 0, AGE_CELLS - 1)
         ages = _Cells(group, np.minimum(age_cell, unknown), unknown + 1, gate)
         spans = [ages.merged(first, first + AGE_CELLS) for first in range(0, unknown, AGE_CELLS)]
@@ -141,8 +139,9 @@ def _covers_everyone(spans: list[list[Span]], sex: np.ndarray) -> bool:
     return all(spans) or sex.min() == sex.max()
 
 
-def _sex_of(group: Group, gender: np.ndarray, gate: Gate) -> np.ndarray:
+def _sex_of(group: Group, gate: Gate) -> np.ndarray:
     """Each row's place in SEXES, or one past them. A few beside one sex are counted with it."""
+    gender = group.with_left_out("gender_concept_id")
     sex = np.full(len(gender), len(SEXES))
     for position, concept in enumerate(SEXES.values()):
         if gate.is_nearly_all(group.person[group.gender_concept_id == concept], group.person):

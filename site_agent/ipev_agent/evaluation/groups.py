@@ -1,6 +1,7 @@
 """The rows on which a model is evaluated."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,9 +33,10 @@ class Group:
         people, cases = self.left_out.counts if self.left_out else (0, 0)
         return count_people(self.person) + people, count_people(self.person[self.outcome]) + cases
 
-    @property
-    def counted_rows(self) -> list["Group"]:
-        return [self, self.left_out] if self.left_out else [self]
+    def with_left_out(self, column: Literal["outcome", "age", "gender_concept_id"]) -> np.ndarray:
+        """The group's own values, and then those of the people who are only counted."""
+        own = getattr(self, column)
+        return np.append(own, getattr(self.left_out, column)) if self.left_out else own
 
     def part(self, rows: np.ndarray) -> "Group":
         columns = (self.person, self.outcome, self.age, self.gender_concept_id)

@@ -64,7 +64,7 @@ class StepRunner:
     ) -> None:
         self.study = study
         self._source = source
-        self._gate, self._witness = Gate(k), Witness(k)
+        self._gate = self._witness = Gate(k)
         self._read = read
         self._snapshot = Snapshot(folder, study, source)
         self._precedents = Precedents(study, history, self._snapshot, self._gate)
@@ -77,14 +77,17 @@ class StepRunner:
     def serves(self, source: CdmSource, k: int) -> bool:
         return (source, k) == (self._source, self._gate.k)
 
-    def take(self, step: Step, upcoming: list[Step]) -> Body:
+    def take(self, step: Step, upcoming: list[Step], is_held: bool) -> Body:
+        """True cells take time to count, so they are kept only for a release that is held."""
         if step.receipt:
             self._snapshot.forget_failure()
-        self._upcoming, self._witness = upcoming, Witness(self._gate.k)
+        self._upcoming = upcoming
+        self._witness = Witness(self._gate.k) if is_held else self._gate
         return getattr(self, f"_{step.kind}")(step)
 
     def basis(self, step: Step, body: Body) -> Basis:
         """The exact figures behind the step that was just taken. They never leave."""
+        assert isinstance(self._witness, Witness), "The step was not taken as a held one."
         rows, cells = self._rows(step.problem), list(self._witness.sizes)
         group = rows.target.group
         if isinstance(body, Proposal | Development):

@@ -110,11 +110,11 @@ def test_a_model_outlasts_a_version_that_comes_mid_fit_if_that_needs_it(
 ):
     take, kinds = StepRunner.take, []
 
-    def interrupted(runner, step, upcoming):
+    def interrupted(runner, step, *rest):
         kinds.append(step.kind)
         if kinds == ["describe", "develop"]:
             carried.post(version=2, **change)
-        return take(runner, step, upcoming)
+        return take(runner, step, *rest)
 
     monkeypatch.setattr(StepRunner, "take", interrupted)
     carried.approved()

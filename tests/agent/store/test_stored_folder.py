@@ -36,7 +36,7 @@ def folder(tmp_path):
 
 
 def test_it_opens_verifies_its_ledger_and_recomputes_nothing(folder, monkeypatch):
-    monkeypatch.setattr(StepRunner, "take", lambda _, step, upcoming: pytest.fail(step.label))
+    monkeypatch.setattr(StepRunner, "take", lambda _, step, *rest: pytest.fail(step.label))
     with open_site(folder) as site:
         carried = CarriedSite(site, folder, cdm=None)
         before = site.ledger.verify(site.public_key)
