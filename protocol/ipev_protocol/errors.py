@@ -28,7 +28,7 @@ class Code(StrEnum):
 
     @property
     def may_retry(self) -> bool:
-        """A steward who has said no is asked again only with a new version."""
+        """A steward who has said no is asked again only with a new version, or by name."""
         return not self.is_final and self is not Code.DECLINED
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AwareDatetime, Field, StringConstraints
 
 from ipev_protocol.document import Digest, Document, Name
+from ipev_protocol.releases.values import Released
 from ipev_protocol.trust.joining import MOST_INVITATION_DAYS, Token
 from ipev_protocol.trust.signing import Envelope, PublicKey
 from ipev_protocol.versions import FIRST_RELEASE, ReleaseNumber
@@ -67,8 +68,8 @@ class StudyHead(Document):
 class Poll(Document):
     """A site's unsigned word on itself. `approved` joins each `STUDY.VERSION` with commas."""
 
-    release: ReleaseNumber = FIRST_RELEASE
-    approved: Approvals | None = None
+    release: Annotated[ReleaseNumber, Released.IDENTIFIER] = FIRST_RELEASE
+    approved: Annotated[Approvals | None, Released.IDENTIFIER] = None
 
 
 class StudyList(Document):

@@ -258,6 +258,7 @@ def _disclosure(results: Tables) -> Iterator[str]:
         "outcome and as many without. Metrics that depend on incidence were reweighted to the "
         "banded counts, and models were evaluated as released, after rounding and pruning. "
         "An AUROC from very few people was rounded to two decimals. A model with few different "
-        "risks had metrics only where each risk had as many people, and outside the test set they "
-        "came from its banded table. A group had metrics only if as many set it apart."
+        "risks had metrics only where each risk had as many people. With at most four risks, "
+        "metrics on a whole population or on training rows came from its banded table. A group "
+        "had metrics only if as many set it apart."
     )
