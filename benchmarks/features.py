@@ -1,19 +1,30 @@
 """Feature extraction against its floor: only fetching each entry's records from DuckDB.
 
+Then the whole command on PostgreSQL against Parquet, if IPEV_TEST_POSTGRES has a superuser's URL.
+That server must be on this machine and otherwise idle, since all of its CPU counts.
+
 Run: python -m benchmarks.features [PEOPLE ...]
 """
 
 import argparse
+import os
 import resource
+import subprocess
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 import numpy as np
+import psutil
+import psycopg
 import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
 
-from benchmarks.measuring import in_new_process
+from benchmarks.measuring import cpu_seconds, in_new_process
+from ipev.simulation import simulate
 from ipev_agent.cdm.connection import Cdm, open_cdm
 from ipev_agent.cdm.entries import uploaded
 from ipev_agent.cdm.features import extract_features, queries
@@ -21,6 +32,7 @@ from ipev_agent.cdm.source import CdmSource
 from ipev_agent.rows.covariates import Covariates
 from ipev_protocol.study.analyses import Shape
 from ipev_protocol.study.features import NAMED_FEATURES, FeatureSettings
+from tests.agent.cdm.postgres import postgres_cdm
 
 SETTINGS = NAMED_FEATURES["heart_failure"]
 REPEATS = 3
@@ -152,13 +164,68 @@ def measure(folder: Path) -> str:
     )
 
 
+def server_seconds(server: psutil.Process) -> float:
+    time.sleep(0.5)  # A session's time passes to the server's first process once it has ended.
+    return server.cpu_times().children_user + server.cpu_times().children_system
+
+
+def find_server(url: str) -> psutil.Process | None:
+    with psycopg.connect(url) as connection:
+        pid = connection.info.backend_pid
+        session = psutil.Process(pid) if psutil.pid_exists(pid) else None
+        return session.parent() if session and session.name().startswith("postgres") else None
+
+
+def compare_engines(url: str | None, options: argparse.Namespace, folder: Path) -> str:
+    """`ipev cdm features` on a simulated study's largest site, for a role that only reads."""
+    if not (url and (server := find_server(url))):
+        return "PostgreSQL is left out: IPEV_TEST_POSTGRES names no server on this machine."
+    network = simulate(options.study, folder, options.study_people, seed=options.seed)
+    site = network.sites[max(network.people, key=network.people.__getitem__)]
+    target = folder / yaml.safe_load(network.study.read_bytes())["target"]
+
+    def seconds(*arguments: object) -> np.ndarray:
+        before = np.array([cpu_seconds(), server_seconds(server)])
+        command = [sys.executable, "-m", "ipev", "cdm", *map(str, arguments)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return np.array([cpu_seconds(), server_seconds(server)]) - before
+
+    seconds("cohort", site, target, "--out", rows := folder / "rows.parquet")
+    asked = "--cohort", rows, "--settings", options.settings, "--out"
+    files = folder / "of-parquet.parquet", folder / "of-postgresql.parquet"
+    with postgres_cdm(url, site, folder) as database:
+        database.as_admin("VACUUM")  # Or the first query would pay for marking the new rows.
+        runs = [
+            (
+                seconds("features", site, *asked, files[0])[0],
+                seconds("features", database.url, *asked, files[1]),
+            )
+            for _ in range(REPEATS)
+        ]
+    matrix, other = map(pq.read_table, files)
+    assert matrix.num_rows and matrix.equals(other), "the engines give different matrices"
+    parquet, (client, remote) = min(own for own, _ in runs), min((it for _, it in runs), key=sum)
+    return (
+        f"{pq.read_metadata(rows).num_rows:,} entries, {matrix.num_rows:,} values out: "
+        f"{client:.1f} + {remote:.1f} CPU s for PostgreSQL's client and server against "
+        f"{parquet:.1f} for Parquet, ratio {(client + remote) / parquet:.2f} (target 2.5)"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("people", type=int, nargs="*", default=[100_000])
-    for people in parser.parse_args().people:
+    parser.add_argument("--study", default="hf-t2dm", help="the one to simulate for PostgreSQL")
+    parser.add_argument("--study-people", type=int, default=130_000, help="at all its sites")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--settings", default="heart_failure", choices=NAMED_FEATURES)
+    options = parser.parse_args()
+    for people in options.people:
         with TemporaryDirectory() as folder:
             in_new_process(make_cdm, Path(folder), people)
             print(in_new_process(measure, Path(folder)))
+    with TemporaryDirectory() as folder:
+        print(compare_engines(os.environ.get("IPEV_TEST_POSTGRES"), options, Path(folder)))
 
 
 if __name__ == "__main__":

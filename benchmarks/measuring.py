@@ -1,5 +1,6 @@
 """How the benchmarks take time and memory."""
 
+import os
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -20,6 +21,11 @@ def least_seconds(
         return clock() - start
 
     return min(once() for _ in range(repeats))
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
 
 
 def allocated_megabytes(work: Callable[[], object]) -> float:

@@ -12,6 +12,7 @@ from ipev_agent.cdm.ends import OPTIONAL_ENDS, REQUIRED_ENDS, sound_end
 _FIRST_OR_LAST = (
     r"(partition by (pe\.)?person_id order by (pe\.)?start_date (ASC|DESC))\) as ordinal"
 )
+_FIXED_DATE = re.compile(r"\bDATEFROMPARTS(\(\d+, *\d+, *\d+\))")
 _LIKE = re.compile(r"like '(%?)(\d+)(%?)'")
 _STEMS = "|".join(OPTIONAL_ENDS + REQUIRED_ENDS)
 _END = re.compile(rf"(?i)(?:\b(?:co|ce|de|ep|vo|vd)\.|(?<=COALESCE\())(?:{_STEMS})_end_date\b")
@@ -45,6 +46,9 @@ _AMENDMENTS = {
 @lru_cache(maxsize=512)
 def translate(statement: str, dialect: str) -> tuple[str, ...]:
     """One OHDSI SQL statement, as the statements that do the same on an engine."""
+    if dialect == "postgresql":
+        # SqlRender builds a date from text, which PostgreSQL then does again for every row.
+        statement = _FIXED_DATE.sub(r"MAKE_DATE\1", statement)
     return tuple(split(sqlrender.translate(f"{statement}\n;", dialect)))
 
 

@@ -8,6 +8,7 @@ import pytest
 from ipev_agent.cdm.connection import open_cdm, remove_leftovers
 from ipev_agent.cdm.engines import interruptions
 from ipev_agent.cdm.source import CdmSource
+from ipev_agent.cdm.sql import translate
 from ipev_protocol.document import digest_of
 from ipev_protocol.errors import Code, PassingTrouble, StepError, Trouble
 from tests.agent.cdm.builders import atlas, cohort_rows, day
@@ -252,6 +253,23 @@ def test_a_crash_is_no_refresh(tiny_folder, tmp_path):
         made.as_admin("UPDATE cdm.person SET year_of_birth = 1981")
         crash()
         assert fingerprint_of(made) != first
+
+
+@pytest.mark.parametrize("wait", [0, 0.05])
+def test_a_query_that_fails_after_some_rows_is_no_short_result(database, wait):
+    """The failure arrives with the last rows, or while the client waits."""
+    query = f"""SELECT 1 / (5000 - n) AS share, pg_sleep(CASE n WHEN 4999 THEN {wait} ELSE 0 END)
+        FROM generate_series(1, 6000) n"""
+    with open_cdm(database.source) as cdm:
+        with pytest.raises(StepError, match="22012"):
+            cdm.fetch(query)
+        assert cohort_rows(cdm, EVERYONE) == ROWS
+
+
+def test_a_fixed_date_is_worked_out_once_and_not_for_each_row(database):
+    query = "SELECT 1 FROM cdm.death WHERE death_date > DATEFROMPARTS(2020, 2, 29)"
+    (translated,) = translate(query, "postgresql")
+    assert "death_date > '2020-02-29'::date" in str(database.as_admin(f"EXPLAIN {translated}"))
 
 
 def test_limits_reach_the_server(database):

@@ -51,6 +51,8 @@ class Engine(ABC):
     dialect: str
     """SqlRender's name for the engine."""
     remote: bool = True
+    groups_records: bool = True
+    """Whether to merge an entry's repeated records in the query, so that less travels."""
     driver_errors: tuple[type[Exception], ...]
 
     @abstractmethod

@@ -21,7 +21,7 @@ from ipev_protocol.errors import Code, PassingTrouble, StepError
 
 class Embedded(Engine):
     dialect = "duckdb"
-    remote = False
+    remote = groups_records = False
     driver_errors = (duckdb.Error,)
 
     def __init__(self, database: duckdb.DuckDBPyConnection, source: CdmSource, work: Path) -> None:

@@ -3,10 +3,9 @@
 import io
 import logging
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from datetime import date
-from itertools import islice
 from typing import Any
 
 import psycopg
@@ -60,6 +59,8 @@ _CATALOGUE = """
 
 class PostgreSql(Engine):
     dialect = "postgresql"
+    # Its grouping spills to disk, and costs more than sending every record.
+    groups_records = False
     driver_errors = (psycopg.Error,)
 
     def __init__(self, connection: psycopg.Connection, source: CdmSource) -> None:
@@ -109,9 +110,11 @@ class PostgreSql(Engine):
         # Unlike a cursor, COPY may use a parallel plan, and Arrow parses it with no Python objects.
         command = f"COPY ({_with_days_as_numbers(query, schema)}) TO STDOUT CSV"
         with self.connection.cursor().copy(command.encode()) as copy:
-            lines = iter(copy)
-            while text := _joined(islice(lines, BATCH_ROWS)):
-                yield from _parse(text, schema).combine_chunks().to_batches()
+            has_more = True
+            while has_more:
+                text, has_more = _next_rows(copy)
+                if text:
+                    yield from _parse(text, schema).combine_chunks().to_batches()
 
     def insert(self, name: str, rows: pa.Table) -> None:
         with self.connection.cursor().copy(f"COPY {name} FROM STDIN CSV".encode()) as copy:
@@ -279,12 +282,9 @@ def _value_of(column: str, stored_type: str, kind: Kind) -> str:
     value = _as_kind(column, stored_type, kind)
     if kind != "date":
         return value
-    # Infinite dates cannot be subtracted, and no other engine has them. LEAST would fill in nulls.
-    first, last = f"DATE '{date.min}'", f"DATE '{date.max}'"
-    return (
-        f"CASE WHEN {value} > {last} THEN {last} WHEN {value} < {first} THEN {first} "
-        f"ELSE {value} END"
-    )
+    # Infinite dates cannot be subtracted, and no other engine has them. These are the functions
+    # behind MIN and MAX: LEAST would fill in nulls, and CASE would cast the column three times.
+    return f"date_smaller(date_larger({value}, DATE '{date.min}'), DATE '{date.max}')"
 
 
 def _as_kind(column: str, stored_type: str, kind: Kind) -> str:
@@ -316,11 +316,33 @@ def _with_days_as_numbers(query: str, schema: pa.Schema) -> str:
     return f"SELECT {', '.join(values)} FROM ({query}\n) q ({', '.join(names)})"
 
 
-def _joined(lines: Iterator[bytes | bytearray | memoryview]) -> bytearray:
-    text = bytearray()
-    for line in lines:
-        text += line
-    return text
+def _next_rows(copy: psycopg.Copy) -> tuple[bytearray, bool]:
+    """Up to a batch of rows, and whether more may follow.
+
+    The server sends each row as a message. The driver's `read` costs three times as much as taking
+    one that has arrived from libpq, so it is called only to wait, which Ctrl-C can then end.
+    """
+    libpq, text = copy.connection.pgconn, bytearray()
+    take_arrived = libpq.get_copy_data
+    for _ in range(BATCH_ROWS):
+        size, row = take_arrived(1)
+        if size > 0:
+            text += row
+        elif size < 0:
+            _raise_if_failed(libpq)
+            return text, False
+        elif awaited := copy.read():
+            text += awaited
+        else:
+            return text, False
+    return text, True
+
+
+def _raise_if_failed(libpq: psycopg.pq.abc.PGconn) -> None:
+    """Only the result that follows a copy's rows tells whether they are all."""
+    for result in list(iter(libpq.get_result, None)):
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
 
 
 def _parse(text: bytearray, schema: pa.Schema) -> pa.Table:

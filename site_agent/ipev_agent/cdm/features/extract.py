@@ -159,7 +159,7 @@ class _Extraction:
         key_of: Callable[..., np.ndarray] = np.asarray,
     ) -> Items:
         tests = list(dict.fromkeys(map(self._window, analyses)))
-        query = queries.items(analyses, tests, source, also, grouped=self.cdm.remote)
+        query = queries.items(analyses, tests, source, also, self.cdm.engine.groups_records)
         batches = map(_arrays, self.cdm.batches(query))
         keyed = ((rows, key_of(*columns)) for rows, *columns in batches)
         self.parts.append(collect(keyed, self.row_count))

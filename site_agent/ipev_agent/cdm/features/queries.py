@@ -81,7 +81,6 @@ def items(
     """`row_id`, `item` and any further columns.
 
     From the top, an item's bits hold the concept, the range group, and which tests are met.
-    Grouping makes less travel from a server. On this machine it only costs time.
     """
     kind = f"CAST(r.{COLUMNS[analyses[0].table][0]} AS BIGINT) * {1 << CONCEPT_SHIFT}"
     if any(analysis.shape is Shape.RANGE_GROUP for analysis in analyses):

@@ -11,12 +11,17 @@ from ipev_protocol.releases.quality import Flaw
 
 
 def mend_eras(cdm: Cdm, table: str, columns: set[str]) -> None:
-    """`columns` are those that the study reads."""
+    """`columns` are those that the study reads.
+
+    `#latest_eras` has the people with a usable era, and the day on which their last one starts.
+    """
     if source_problems(cdm, table):
         return
     can_compare = {"person_id", *COLUMNS[table][:2]} <= cdm.columns(table) and cdm.columns("person")
     with cdm.scratch_scope():
         if can_compare and _is_unexamined(cdm, table):
+            latest = last_dates(f"@cdm.{table} e WHERE {_usable(table)}", COLUMNS[table][1])
+            cdm.execute(f"SELECT * INTO #latest_eras FROM ({latest}) latest")
             _replace_if_stale(cdm, table)
         if table in cdm.derived_tables:
             return
@@ -35,13 +40,18 @@ def _is_unexamined(cdm: Cdm, table: str) -> bool:
 def _replace_if_stale(cdm: Cdm, table: str) -> None:
     """Its last eras are cut short too, and it lacks newer concepts, so none of it is kept."""
     source, start = ERAS[table].source, COLUMNS[table][1]
-    own = end_of(cdm, [last_dates(f"@cdm.{table} e WHERE {_usable(table)}", start)])
+    if not (own := end_of(cdm, ["SELECT person_id, dated FROM #latest_eras"])):
+        return
 
     def goes_on(rows: str, column: str) -> bool:
         end = end_of(cdm, [last_dates(rows, column)])
-        return bool(own and end and end.day > own.limit)
+        return bool(end and end.day > own.limit)
 
-    if not (own and goes_on(f"@cdm.{source}", COLUMNS[source][1])):
+    # Most tables have no later record, which is far cheaper to see than where their records end.
+    records, recorded = f"@cdm.{source}", COLUMNS[source][1]
+    if not has_rows(cdm, f"{records} WHERE {recorded} > {as_sql(own.limit)}"):
+        return
+    if not goes_on(records, recorded):
         return
     # Later records may only prolong the eras that it has, or be of concepts that it leaves out.
     derived = make_eras(cdm, table)
@@ -76,8 +86,8 @@ def _add_people(cdm: Cdm, table: str) -> None:
     """Those who have no era, but whose records make some."""
     cdm.drop("eraless")
     cdm.execute(
-        f"""SELECT p.person_id INTO #eraless FROM @cdm.person p WHERE NOT EXISTS (
-            SELECT 1 FROM @cdm.{table} e WHERE e.person_id = p.person_id AND {_usable(table)})"""
+        """SELECT p.person_id INTO #eraless FROM @cdm.person p
+        WHERE NOT EXISTS (SELECT 1 FROM #latest_eras e WHERE e.person_id = p.person_id)"""
     )
     if not has_rows(cdm, "#eraless"):
         return
@@ -89,8 +99,7 @@ def _add_people(cdm: Cdm, table: str) -> None:
     cdm.drop("left_out")
     cdm.execute(
         f"""SELECT DISTINCT s.concept_id INTO #left_out FROM ({ERAS[table].spans}) s
-        JOIN (SELECT DISTINCT person_id FROM @cdm.{table} e WHERE {_usable(table)}) had
-            ON had.person_id = s.person_id
+        JOIN #latest_eras had ON had.person_id = s.person_id
         WHERE NOT EXISTS (SELECT 1 FROM @cdm.{table} e WHERE e.{concept} = s.concept_id)"""
     )
     added = f"{derived} WHERE {concept} NOT IN (SELECT concept_id FROM #left_out)"
