@@ -40,22 +40,12 @@ def confirm(
 @app.command("list")
 def list_(folder: Folder = DEFAULT_FOLDER) -> None:
     """List the sites that have answered your invitations."""
-    from ipev_coordinator.status import last_contact
-    from ipev_protocol.trust.signing import fingerprint
+    from ipev_coordinator.status.sites import MEMBER_HEADINGS, member
 
     lead = open_lead(folder)
-    confirmed = lead.confirmed()
-    rows = []
-    for site in lead.sites():
-        if site.revoked:
-            rows.append([site.name, "revoked", "", fingerprint(site.key)])
-        elif confirmed.get(site.name) == site.key:
-            rows.append([site.name, "confirmed", last_contact(site), fingerprint(site.key)])
-        else:
-            # Copying it from here would confirm only what the coordinator says.
-            rows.append([site.name, "not confirmed", last_contact(site), "ask the site"])
-    if rows:
-        print_table(["Site", "State", "Last contact", "Fingerprint"], rows)
+    confirmed, releases = set(lead.confirmed().values()), lead.releases()
+    if rows := [list(member(site, confirmed, releases)) for site in lead.sites()]:
+        print_table(MEMBER_HEADINGS, rows)
     else:
         print("No site has enrolled yet. Invite one with: ipev site invite NAME")
 

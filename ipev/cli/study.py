@@ -1,6 +1,7 @@
 """`ipev study`: the study lead's commands for studies."""
 
 import re
+import sys
 import time
 import webbrowser
 from collections import Counter
@@ -171,7 +172,7 @@ def post(
 
 @app.command()
 def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
-    """Show each site's step, its last contact, and who is waiting for whom."""
+    """Show a study's state, where each site stands, whom to contact and what to type next."""
     lead = open_lead(folder)
     names = [name] if name else lead.study_names()
     if not names:
@@ -183,31 +184,27 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
 
 
 def _print_status(status: "StudyStatus") -> None:
-    from ipev_coordinator.status import may_retry, some_of
-
     print(status.headline, end="\n\n")
-    name, kinds = status.study.name, status.kinds
-    rows = []
+    kinds, rows = status.kinds, []
     for each in status.sites:
         done = [
             f"{sum(step.state == 'done' for step in steps)}/{len(steps)}" if steps else "-"
             for steps in map(each.of_kind, kinds)
         ]
-        rows.append([each.site, *done, each.contact, each.doing])
-    print_table(["Site", *map(str.capitalize, kinds), "Last contact", "Now"], rows)
+        rows.append([each.site, each.approval, *done, each.contact, each.doing])
+    print_table(["Site", "Approval", *map(str.capitalize, kinds), "Last contact", "Now"], rows)
 
-    notes = []
-    for each in status.sites:
-        waiting = tuple(other.site for other in status.sites if each.site in other.waiting_for)
-        if waiting and each.next_step:
-            notes.append(f"{each.site} is awaited by {some_of(waiting)}.")
-        for code in dict.fromkeys(step.code for step in each.failures):
-            labels = tuple(step.label for step in each.failures if step.code == code)
-            notes.append(f"{each.site} answered {code} to: {some_of(labels)}.")
-    if may_retry(status.failures):
-        notes.append(f"A site's own log says why. Once it is mended: ipev study retry {name}")
-    if notes:
+    if notes := status.notes:
         print("", *notes, sep="\n")
+    if gaps := status.gaps:
+        print("\nSteps with no result")
+    for gap in gaps:
+        print(f"- {gap.code} at {gap.where}, in answer to: {gap.answered}.\n  {gap.meaning}")
+    if advice := status.advice:
+        print("\nNext")
+    for words, commands, contact in advice:
+        whom = f"Contact {', '.join(contact)}. " if contact else ""
+        print(f"- {whom}{words}", *commands, sep="\n    ")
 
 
 @app.command("open")
@@ -217,8 +214,14 @@ def open_(
     folder: Folder = DEFAULT_FOLDER,
 ) -> None:
     """Sign in to the web pages, with a link that works once, for ten minutes."""
-    link = open_lead(folder).sign_in_link(name)
+    from ipev.lead.browsing import on_the_certificate
+
+    lead = open_lead(folder)
+    link = lead.sign_in_link(name)
     print(link, flush=True)
+    if authority := lead.settings.ca:
+        for words in on_the_certificate(lead.client.address, authority, folder):
+            print(f"\n{words}", file=sys.stderr)
     if browser:
         webbrowser.open(link)
 
@@ -261,6 +264,7 @@ def results(
 ) -> None:
     """Fetch what has been released so far, verify it, and write the results folder."""
     from ipev_coordinator.results import write_results
+    from ipev_coordinator.status.versions import last_versions
 
     lead = open_lead(folder)
     if wait and (version is None or version == lead.study(name).version):
@@ -270,10 +274,8 @@ def results(
     print(f"Verified the signatures of {len(documents):,} documents.")
     study = write_results(documents, out, lead.key, version=version).study
     print(f"Wrote {out / 'report.html'}" + f" for version {version}" * bool(version) + ".")
-    last_in = {site: it.version for it in lead.versions(name)[: study.version] for site in it.sites}
-    for site, last in last_in.items():
-        if site not in study.sites:
-            print(f"{site} has left the study. For its results, add: --version {last}")
+    for site, last in last_versions(lead.versions(name)[: study.version]).items():
+        print(f"{site} has left the study. For its results, add: --version {last.version}")
 
 
 def _wait_for_the_end(lead: "Lead", name: str) -> None:

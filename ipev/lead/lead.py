@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -16,7 +17,6 @@ from ipev_client.client import Client, Refused
 from ipev_coordinator.status import StudyStatus, summarise
 from ipev_protocol.document import Document, Name
 from ipev_protocol.errors import Code, IpevError
-from ipev_protocol.planning.plan import plan_network
 from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.releases.release import FailedAttempt, Release, Retry
 from ipev_protocol.study.definition import (
@@ -115,16 +115,20 @@ class Lead:
         return list(self.client.call("/sites", wire.SiteList).sites)
 
     def site_list(self, study: Study) -> wire.SiteList:
-        try:
-            return self.client.call("/sites", wire.SiteList, study=study.id)
-        except Refused as refusal:
-            if refusal.code != "no_such_study":
-                raise
+        for objecting in (True, None):  # An earlier coordinator knows of no objections.
+            try:
+                return self.client.call(
+                    "/sites", wire.SiteList, study=study.id, objecting=objecting
+                )
+            except Refused as refusal:
+                if refusal.code not in ("invalid_request", "no_such_study"):
+                    raise
         return self.client.call("/sites", wire.SiteList)  # It was restored to before the study.
 
     def status(self, name: str) -> StudyStatus:
-        study, progress = self.progress(name)
-        return summarise(study, progress, self.site_list(study))
+        followed = self._posted(name)
+        versions = list(followed.versions)
+        return summarise(versions, followed.progress, self.site_list(versions[-1]))
 
     def confirmed(self) -> dict[str, str]:
         return self._records.confirmed()
@@ -139,7 +143,10 @@ class Lead:
             )
         for key in keys:
             if _digits(fingerprint(key)) == _digits(site_fingerprint):
-                return self._records.confirm(site, key)
+                self._records.confirm(site, key)
+                with suppress(Refused):  # An earlier coordinator's pages do not show it.
+                    self.client.call("/confirmations", wire.Done, wire.Confirmation(key=key))
+                return
         raise IpevError(
             f"That is not the fingerprint of the key enrolled as {site}. Check all eight groups "
             f"with the site. If they are right, someone else used the invitation: run `ipev site "
@@ -188,7 +195,7 @@ class Lead:
         if previous and not draft.sites:
             previous = self.without_revoked(previous)
             draft = draft.model_copy(update={"sites": previous.sites})
-        study = amending.next_version(draft, versions, self.key, self.confirmed(), self._releases())
+        study = amending.next_version(draft, versions, self.key, self.confirmed(), self.releases())
         if previous and amending.is_unchanged(previous, study) and not ask_again:
             return versions[-1]
         self._publish(study)
@@ -198,7 +205,8 @@ class Lead:
         self.ask_again(study.name, [site for site, it in releases if it != FIRST_RELEASE])
         return study
 
-    def _releases(self) -> dict[str, str]:
+    def releases(self) -> dict[str, str]:
+        """The ipev that each site's key is known to run."""
         try:
             return self.client.call("/site-releases", wire.SiteReleases).releases
         except Refused:
@@ -228,14 +236,14 @@ class Lead:
 
     def retry(self, name: str, site: str | None = None) -> list[FailedAttempt]:
         """Let each failed step be tried once more, unless the disclosure gate refused it."""
-        study, progress = self.progress(name)
-        if site and site not in study.sites:
+        status = self.status(name)
+        if site and site not in (study := status.study).sites:
             raise IpevError(f"{name} has no site {site!r}. Its sites: {', '.join(study.sites)}.")
         failed = (
             step.receipt
-            for steps in plan_network(study, progress).values()
-            for step in steps
-            if site in (None, step.site) and step.state == "failed"
+            for each in status.sites
+            if site in (None, each.site) and not each.is_revoked
+            for step in each.failures
             if step.receipt and step.code and step.code.may_retry
         )
         return self._allow_another_attempt(name, failed)

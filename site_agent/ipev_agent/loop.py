@@ -4,6 +4,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,12 @@ from ipev_agent.store.site import Site
 from ipev_agent.store.starts import counted_start
 from ipev_agent.store.waits import Waits
 from ipev_agent.transport import exchange
-from ipev_client.client import Client
+from ipev_client.client import Client, Refused
 from ipev_protocol.errors import Code, IpevError, StepError
 from ipev_protocol.planning.step import Step
 from ipev_protocol.releases.kinds import KINDS, Body, Failure
 from ipev_protocol.releases.opening import upgrade_advice
+from ipev_protocol.transport.wire import Done, Objection
 
 if TYPE_CHECKING:
     from ipev_agent.steps.runner import StepRunner
@@ -50,6 +52,7 @@ class Agent:
         # Kept apart for each action, so that failing to send cannot hide a withdrawal.
         self._troubles: dict[tuple[Membership, Action], tuple[int, float]] = {}
         self._idle_at: dict[str, object] = {}
+        self._objections_told: dict[str, Objection | None] = {}
         self._runner: StepRunner | None = None
         self._last_complaint = ""
         self._next_sweep = 0.0
@@ -131,6 +134,20 @@ class Agent:
 
     def _fetch(self, site: Site, membership: Membership, client: Client) -> None:
         exchange.fetch(site, membership, client, self.waits.trouble)
+        for stored in site.inbox.studies():
+            if stored.heading.lead == membership.lead:
+                self._tell_of_policy(stored, client)
+
+    def _tell_of_policy(self, stored: StoredStudy, client: Client) -> None:
+        """Otherwise the lead would wait for an approval that the steward cannot give."""
+        word = None
+        if not (stored.ended or self._site.allows(stored)):
+            code = Code.POLICY_REFUSED if self._site.objections(stored) else None
+            word = Objection(version=stored.heading.version, code=code)
+        if word and word != self._objections_told.get(stored.id):
+            with suppress(Refused):  # An earlier coordinator has no such route.
+                client.call(f"/studies/{stored.id}/objections", Done, word)
+        self._objections_told[stored.id] = word
 
     def _exchange(self, action: Action) -> None:
         for membership in self._site.settings.memberships:
@@ -145,6 +162,7 @@ class Agent:
                 pause = min(self._poll_seconds * 2 ** min(failures, 4), LONGEST_PAUSE_SECONDS)
                 self._troubles[membership, action] = (failures + 1, time.monotonic() + pause)
                 self._clients.pop(membership, None)
+                self._objections_told.clear()  # The coordinator may come back restored or upgraded.
                 if not self._begin_wait((membership, action), error):
                     self._complain(str(error))
             else:

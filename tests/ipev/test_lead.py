@@ -87,19 +87,19 @@ def test_an_earlier_version_is_untouched_by_what_came_later(lead, a, b):
 def test_a_study_goes_on_without_a_silent_site(lead, a, b):
     lead.post(draft(feature_sets=["union"]))
     finish(lead, [a])
-    first, second = lead.status("demo")[1]
+    first, second = lead.status("demo").sites
     assert (first.doing, first.left, len(first.steps)) == ("waiting for b", 3, 6)
     assert second.doing.startswith("waiting for approval since")
     lead.post(draft(["a"], feature_sets=["union"]))
     assert a.work(lead) == 1
-    assert [each.doing for each in lead.status("demo")[1]] == ["done"]
+    assert [each.doing for each in lead.status("demo").sites] == ["done"]
 
 
 def test_a_failure_shows_at_its_site_and_explains_the_empty_cells_of_others(lead, a, b):
     study = lead.post(draft())
     b.send(study, b.release(study, b.ready(*lead.progress("demo"))[0], Code.CDM_INVALID))
     finish(lead, [a])
-    first, second = lead.status("demo")[1]
+    first, second = lead.status("demo").sites
     assert (first.doing, first.failures) == ("done, with empty cells: cdm_invalid at b", [])
     assert [step.label for step in second.failures] == ["describe hf"]
 
@@ -121,7 +121,7 @@ def test_a_release_is_fetched_and_verified_once(monkeypatch, tmp_path, lead, a, 
     monkeypatch.setattr(following, "open_release", None)
     later = Lead(tmp_path / "cardio")
     assert later.documents("demo") == held
-    assert [each.doing for each in later.status("demo")[1]] == ["done", "done"]
+    assert [each.doing for each in later.status("demo").sites] == ["done", "done"]
 
 
 def test_an_unknown_study_is_answered_with_the_known_ones(lead, a):
@@ -136,11 +136,11 @@ def test_a_new_version_waits_for_approval_until_a_site_says_otherwise(lead, a, b
     study = lead.post(draft(seed=1))
     a.client.listing({study.id: 1})
     posted = f"waiting for approval since {datetime.now(UTC):%Y-%m-%d}"
-    assert all(each.doing.startswith(posted) for each in lead.status("demo")[1])
-    assert lead.status("demo").overall == "waiting for approval"
+    assert all(each.doing.startswith(posted) for each in lead.status("demo").sites)
+    assert lead.status("demo").state == "waiting for approval"
     a.client.listing({study.id: 2})
     b.work(lead)  # It never polls, as if it carried files.
-    assert [each.doing for each in lead.status("demo")[1]] == ["describe hf", "waiting for a"]
+    assert [each.doing for each in lead.status("demo").sites] == ["describe hf", "waiting for a"]
 
 
 def test_the_lead_reads_which_site_needs_which_release(monkeypatch, lead, a, b):
@@ -149,7 +149,7 @@ def test_the_lead_reads_which_site_needs_which_release(monkeypatch, lead, a, b):
     b.client.call("/studies", wire.StudyList)  # As the first release polls.
     monkeypatch.setattr(amending, "release_needed", lambda _: "0.2")
     lead.post(draft([site.name for site in (a, b, carried)]))
-    new, old, unknown = (each.doing for each in lead.status("demo")[1])
+    new, old, unknown = (each.doing for each in lead.status("demo").sites)
     assert "ipev" not in new
     assert old == "runs ipev 0.1: ask it to upgrade to ipev 0.2 or later"
     assert unknown.endswith("it needs ipev 0.2 or later")
@@ -164,7 +164,7 @@ def test_a_new_version_asks_again_for_a_release_only_where_a_site_can_answer(lea
         site.send(study, site.release(study, site.ready(*lead.progress("demo"))[0], Code.DECLINED))
     assert lead.retry("demo") == []
     lead.post(draft([]), ask_again=True)
-    states = [each.steps[0].state for each in lead.status("demo")[1]]
+    states = [each.steps[0].state for each in lead.status("demo").sites]
     assert states == ["ready", "failed", "failed"]
     assert [each.site for each in lead.ask_again("demo", ["carried"])] == ["carried"]
     assert [each.site for each in lead.kept_back("demo")] == ["b"]

@@ -116,6 +116,13 @@ def upload(caller: Caller, study: str, body: wire.Upload) -> wire.Verdicts:
     return wire.Verdicts(verdicts=tuple(current().intake.receive(caller, study, body.documents)))
 
 
+@_route("/studies/<study>/objections", "member")
+def object_to_version(caller: Caller, study: str, body: wire.Objection) -> wire.Done:
+    """Say whether the calling site's policy refuses a version of the study."""
+    standing.record_objection(current().database, caller.key, study, body)
+    return wire.Done()
+
+
 @_route("/invitations", "lead")
 def invite_site(caller: Caller, body: wire.NewInvitation) -> wire.Done:
     """Announce an invitation that the caller has made for a site."""
@@ -126,13 +133,20 @@ def invite_site(caller: Caller, body: wire.NewInvitation) -> wire.Done:
 @_route("/sites", "lead")
 def list_sites(caller: Caller, query: wire.SitesQuery) -> wire.SiteList:
     """List the sites that have answered the caller's invitations."""
-    return members.sites_of(current().database, caller.key, query.study)
+    return members.sites_of(current().database, caller.key, query.study, query.objecting)
 
 
 @_route("/site-releases", "lead")
 def list_site_releases(caller: Caller) -> wire.SiteReleases:
     """Say which release of ipev each of the caller's sites runs."""
     return standing.releases_of(current().database, caller.key)
+
+
+@_route("/confirmations", "lead")
+def confirm_site(caller: Caller, body: wire.Confirmation) -> wire.Done:
+    """Say that the caller has confirmed a site's key, for the web pages to show."""
+    members.confirm_site(current().database, caller.key, body.key)
+    return wire.Done()
 
 
 @_route("/revocations", "lead")
@@ -146,5 +160,5 @@ def revoke_site(caller: Caller, body: wire.Revocation) -> wire.Done:
 def make_sign_in_link(caller: Caller, body: wire.SignInRequest) -> wire.SignInToken:
     """Make a token for /sign-in?token=..., which opens the web pages once."""
     return wire.SignInToken(
-        token=sign_in_tokens.issue(current().database, "link", caller.key, body.study)
+        token=sign_in_tokens.issue_link(current().database, caller.key, body.study)
     )

@@ -10,6 +10,7 @@ from werkzeug import Response
 from ipev_coordinator.http.context import current
 from ipev_coordinator.settings import Settings
 from ipev_coordinator.store import sign_in_tokens
+from ipev_protocol.document import digest_of
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; "
@@ -57,9 +58,10 @@ def protect(app: Flask, settings: Settings, signed_by_key: Sequence[Blueprint]) 
             response.headers["Strict-Transport-Security"] = "max-age=31536000"
         return response
 
-    app.register_error_handler(
-        CSRFError, lambda _: _page(400, notice="That form is out of date, or cookies are blocked.")
-    )
+    @app.errorhandler(CSRFError)
+    def offer_a_fresh_form(_: CSRFError) -> Response:
+        notice = "That form was out of date, or cookies are blocked. Nothing has changed."
+        return _page(400, notice=notice, token=request.form.get("token", "")[:100])
 
 
 @sign_in.get("/sign-in")
@@ -70,27 +72,39 @@ def ask() -> Response:
 
 @sign_in.post("/sign-in")
 def enter() -> Response:
-    database = current().database
-    link = sign_in_tokens.use_up(database, "link", request.form.get("token", ""))
-    if not link:
+    """A double click posts twice, and the browser keeps only the second answer.
+
+    So the session follows from the link and this browser's secret, and both answers carry it.
+    """
+    link = request.form.get("token", "")
+    token = digest_of(link, session["csrf_token"])
+    if not (opened := sign_in_tokens.open_session(current().database, link, token)):
         return _page(403, notice="That link has been used, or has expired.")
-    session.clear()
-    session["token"] = sign_in_tokens.issue(database, "session", link.lead)
-    return redirect(f"/studies/{link.study}" if link.study else "/", 303)
+    if session.get("token") != token:
+        _end_session()
+    session["token"] = token
+    return redirect(f"/studies/{opened.study}" if opened.study else "/", 303)
 
 
 @sign_in.post("/sign-out")
 def sign_out() -> Response:
-    sign_in_tokens.use_up(current().database, "session", session.get("token", ""))
-    session.clear()
+    _end_session()
     return _page(200, notice="You are signed out.")
 
 
+def _end_session() -> None:
+    """The forms' secret stays, so that a tab from an earlier session can still sign out."""
+    sign_in_tokens.end_session(current().database, session.pop("token", ""))
+
+
 def _page(status: int, **shown: str) -> Response:
+    lead = sign_in_tokens.holder(current().database, session.get("token", ""))
     # The style is in the page, since no other file is served before sign-in.
     nonce = secrets.token_urlsafe(16)
     # Not `render_template`: it would run the context processors of pages that need a session.
-    page = current_app.jinja_env.get_template("sign_in.html").render(nonce=nonce, **shown)
+    page = current_app.jinja_env.get_template("sign_in.html").render(
+        nonce=nonce, lead=lead, **shown
+    )
     response = make_response(page, status)
     policy = CONTENT_SECURITY_POLICY.replace("style-src 'self'", f"style-src 'nonce-{nonce}'")
     response.headers["Content-Security-Policy"] = policy

@@ -152,9 +152,22 @@ def _envelopes(connection: Connection, study: str, positions: list[int]) -> tupl
     return tuple(map(envelope_of, connection.execute(query.order_by(documents.c.position))))
 
 
-def every_document(database: Database, lead: str, study: str) -> Iterator[Envelope]:
+def version_cursors(database: Database, head: StudyHead) -> list[int]:
+    """Where each version stands in the lead's feed. It is the time of its arrival, in ms."""
+    query = select(documents.c.position).filter_by(study=head.id, audience=VERSIONS)
+    with database.reading() as connection:
+        return sorted(connection.scalars(query))
+
+
+def every_document(
+    database: Database, lead: str, study: str, up_to: int = _POSITIONS
+) -> Iterator[Envelope]:
     cursor, more = 0, True
     while more:
-        page = feed(database, Caller(lead, is_lead=True), study, cursor)
+        with database.reading() as connection:
+            own = open_to(Caller(lead, is_lead=True)).where(studies.c.id == study)
+            if not (row := connection.execute(own).first()):
+                raise no_such_study()
+            page = _page(connection, study, cursor, min(row.position, up_to))
         yield from page.documents
         cursor, more = page.cursor, page.more

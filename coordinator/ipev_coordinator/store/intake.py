@@ -38,8 +38,10 @@ class _Memory:
     lock: threading.Lock = field(default_factory=threading.Lock)
     position: int = 0
     expectations: Expectations | None = None
+    versions: tuple[Study, ...] = ()
 
     def amend(self, study: Study) -> None:
+        self.versions += (study,)
         self.expectations = self.expectations or Expectations(study)
         self.expectations.amend(study)
 
@@ -49,7 +51,7 @@ class _Memory:
         return self.expectations
 
     def forget(self) -> None:
-        self.position, self.expectations = 0, None
+        self.position, self.expectations, self.versions = 0, None, ()
 
     def catch_up(self, connection: Connection, study: Row) -> None:
         if study.position < self.position:  # The database was restored from a backup.
@@ -94,12 +96,16 @@ class Intake:
                 raise
 
     def progress_of(self, study: str) -> tuple[Study, Progress]:
+        versions, progress = self.history_of(study)
+        return versions[-1], progress
+
+    def history_of(self, study: str) -> tuple[tuple[Study, ...], Progress]:
         memory = self._memories.setdefault(study, _Memory())
         with memory.lock, self._database.reading() as connection:
             memory.catch_up(
                 connection, connection.execute(select(studies).filter_by(id=study)).one()
             )
-            return memory.expected.study, memory.expected.progress.copy()
+            return memory.versions, memory.expected.progress.copy()
 
     def _admit(self, caller: Caller, study: str, first: Envelope) -> None:
         query = feeds.open_to(caller).where(studies.c.id == study)

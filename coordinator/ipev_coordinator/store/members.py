@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, or_, select, update
 from ipev_coordinator.store.database import Database, insert_if_new
 from ipev_coordinator.store.refusal import Refusal
 from ipev_coordinator.store.standing import standing_of
-from ipev_coordinator.store.tables import invitations, leads, nonces, sites
+from ipev_coordinator.store.tables import invitations, leads, nonces, roster, sites, studies
 from ipev_protocol.errors import IpevError
 from ipev_protocol.transport.wire import EnrolledSite, SiteList
 from ipev_protocol.trust.joining import Enrolment, token_digest
@@ -115,7 +115,9 @@ def _revoked_key() -> Refusal:
     return Refusal(403, "revoked", "This key was revoked. Join from a new folder, with a new key.")
 
 
-def sites_of(database: Database, lead: str, study: str | None = None) -> SiteList:
+def sites_of(
+    database: Database, lead: str, study: str | None = None, objecting: bool = False
+) -> SiteList:
     with database.reading() as connection:
         rows = connection.execute(select(sites).filter_by(lead=lead).order_by("name", "key")).all()
     enrolled = tuple(
@@ -127,7 +129,21 @@ def sites_of(database: Database, lead: str, study: str | None = None) -> SiteLis
         )
         for row in rows
     )
-    return SiteList(sites=enrolled, standing=standing_of(database, lead, study) if study else None)
+    standing = standing_of(database, lead, study, objecting) if study else None
+    return SiteList(sites=enrolled, standing=standing)
+
+
+def confirm_site(database: Database, lead: str, key: str) -> None:
+    with database.writing() as connection:
+        connection.execute(update(sites).filter_by(lead=lead, key=key).values(confirmed=True))
+
+
+def confirmed_keys(database: Database, lead: str) -> set[str]:
+    """A lead signs only confirmed keys into a roster, which tells of older confirmations."""
+    said = select(sites.c.key).filter_by(lead=lead, confirmed=True)
+    signed = select(roster.c.key).join(studies).where(studies.c.lead == lead)
+    with database.reading() as connection:
+        return set(connection.scalars(said.union(signed)))
 
 
 def revoke_site(database: Database, lead: str, name: str) -> None:

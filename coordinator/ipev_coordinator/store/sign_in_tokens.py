@@ -3,7 +3,7 @@
 import time
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Row, delete, insert, select
+from sqlalchemy import ColumnElement, Row, delete, insert, select, update
 
 from ipev_coordinator.store.database import Database
 from ipev_coordinator.store.members import StudyLead
@@ -11,22 +11,33 @@ from ipev_coordinator.store.tables import leads, passes
 from ipev_protocol.trust.joining import new_token, token_digest
 
 Purpose = Literal["link", "session"]
-SECONDS: dict[Purpose, int] = {"link": 10 * 60, "session": 12 * 3600}
+LINK_SECONDS = 10 * 60
+SESSION_SECONDS = 12 * 3600
+REPEAT_SECONDS = 60
 
 
-def issue(database: Database, purpose: Purpose, lead: str, study: str | None = None) -> str:
+def issue_link(database: Database, lead: str, study: str | None = None) -> str:
     token, now = new_token(), int(time.time())
-    values = {"purpose": purpose, "lead": lead, "study": study, "expires": now + SECONDS[purpose]}
+    values = {"purpose": "link", "lead": lead, "study": study, "expires": now + LINK_SECONDS}
     with database.writing() as connection:
         connection.execute(delete(passes).where(passes.c.expires < now))
         connection.execute(insert(passes).values(token_digest=token_digest(token), **values))
     return token
 
 
-def use_up(database: Database, purpose: Purpose, token: str) -> Row | None:
+def open_session(database: Database, link: str, session: str) -> Row | None:
+    """Turn the link into this session, or find that it has just been turned into it."""
+    expires = int(time.time()) + SESSION_SECONDS
+    values = {"token_digest": token_digest(session), "purpose": "session", "expires": expires}
+    is_new = _valid("session", session) & (passes.c.expires > expires - REPEAT_SECONDS)
     with database.writing() as connection:
-        used = delete(passes).where(_valid(purpose, token)).returning(passes.c.lead, passes.c.study)
-        return connection.execute(used).first()
+        connection.execute(update(passes).where(_valid("link", link)).values(values))
+        return connection.execute(select(passes.c.study).where(is_new)).first()
+
+
+def end_session(database: Database, session: str) -> None:
+    with database.writing() as connection:
+        connection.execute(delete(passes).where(_valid("session", session)))
 
 
 def holder(database: Database, session: str) -> StudyLead | None:

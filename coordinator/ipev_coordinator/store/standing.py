@@ -1,4 +1,4 @@
-"""Which ipev each site runs, what it has approved and why it waits, as its polls say."""
+"""Which ipev each site runs, what it has approved and why it waits, as it says itself."""
 
 from datetime import UTC, datetime
 
@@ -8,7 +8,7 @@ from ipev_coordinator.store.database import Database
 from ipev_coordinator.store.refusal import no_such_study
 from ipev_coordinator.store.tables import documents, roster, sites, studies
 from ipev_protocol.errors import Trouble
-from ipev_protocol.transport.wire import Poll, SiteReleases, Standing
+from ipev_protocol.transport.wire import Objection, Poll, SiteReleases, Standing
 
 
 def record_poll(database: Database, key: str, poll: Poll) -> None:
@@ -31,6 +31,16 @@ def record_poll(database: Database, key: str, poll: Poll) -> None:
                 connection.execute(change)
 
 
+def record_objection(database: Database, key: str, study: str, objection: Objection) -> None:
+    seat = update(roster).filter_by(study=study, key=key, removed_in=None)
+    # A site that objects has stopped work, though its next poll has yet to say so.
+    news = {"objects_to": objection.version, "approved": 0}
+    with database.writing() as connection:
+        said = connection.execute(seat.values(news if objection.code else {"objects_to": None}))
+        if not said.rowcount:
+            raise no_such_study()
+
+
 def record_wrong_clock(database: Database, key: str) -> None:
     """A site cannot say this in a poll, since its requests are refused."""
     with database.reading() as connection:
@@ -47,7 +57,7 @@ def releases_of(database: Database, lead: str) -> SiteReleases:
     return SiteReleases(releases={key: release for key, release in rows if release})
 
 
-def standing_of(database: Database, lead: str, study_id: str) -> Standing:
+def standing_of(database: Database, lead: str, study_id: str, objecting: bool) -> Standing:
     """For a site that does not say, a release since the newest version stands for its approval."""
     with database.reading() as connection:
         study = connection.execute(select(studies).filter_by(id=study_id, lead=lead)).first()
@@ -68,4 +78,5 @@ def standing_of(database: Database, lead: str, study_id: str) -> Standing:
         ),
         releases={seat.site: seat.release for seat in seats if seat.release},
         waiting={seat.site: seat.waiting for seat in seats if seat.waiting},
+        objecting=tuple(it.site for it in seats if objecting and it.objects_to == study.version),
     )

@@ -49,6 +49,7 @@ sites = Table(
     Column("last_contact", BigInteger),
     Column("release", Text),
     Column("waiting", Text),  # The trouble that its last poll named.
+    Column("confirmed", Boolean),  # By the lead's word, which an earlier release did not give.
 )
 
 studies = Table(
@@ -77,6 +78,7 @@ roster = Table(
     Column("removed_in", Integer),
     Column("farewell", BigInteger),  # The position of the version that removed it, if shown to it.
     Column("approved", Integer),  # The version that it is at work on, or 0. None: it does not say.
+    Column("objects_to", Integer),  # The version that its policy refuses.
 )
 
 documents = Table(

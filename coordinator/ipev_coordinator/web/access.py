@@ -6,9 +6,11 @@ from flask import abort, g
 
 from ipev_coordinator.http.context import current
 from ipev_coordinator.status import StudyStatus, summarise
-from ipev_coordinator.store import feeds, members
+from ipev_coordinator.status.sites import Member, member
+from ipev_coordinator.store import feeds, members, standing
 from ipev_coordinator.store.members import Caller, StudyLead
-from ipev_protocol.transport.wire import SiteList, StudyHead
+from ipev_protocol.study.definition import Study
+from ipev_protocol.transport.wire import StudyHead
 from ipev_protocol.trust.signing import Envelope
 
 
@@ -25,15 +27,24 @@ def my_study(study_id: str) -> StudyHead:
     return next((head for head in my_studies() if head.id == study_id), None) or abort(404)
 
 
-def my_sites(study_id: str | None = None) -> SiteList:
-    return members.sites_of(current().database, signed_in_lead().key, study_id)
+def my_sites() -> list[Member]:
+    database, lead = current().database, signed_in_lead().key
+    confirmed = members.confirmed_keys(database, lead)
+    releases = standing.releases_of(database, lead).releases
+    return [member(site, confirmed, releases) for site in members.sites_of(database, lead).sites]
 
 
-def envelopes(study_id: str) -> Iterator[Envelope]:
-    head = my_study(study_id)
-    return feeds.every_document(current().database, head.lead, head.id)
+def envelopes(head: StudyHead, up_to: int) -> Iterator[Envelope]:
+    return feeds.every_document(current().database, head.lead, head.id, up_to)
 
 
-def status_of(study_id: str) -> StudyStatus:
-    study, progress = current().intake.progress_of(my_study(study_id).id)
-    return summarise(study, progress, my_sites(study_id))
+def versions_of(head: StudyHead) -> list[tuple[Study, int]]:
+    """Each version, with its place in the study's feed."""
+    versions, _ = current().intake.history_of(head.id)
+    # A version may arrive between the two reads.
+    return list(zip(versions, feeds.version_cursors(current().database, head), strict=False))
+
+
+def status_of(head: StudyHead) -> StudyStatus:
+    sites = members.sites_of(current().database, head.lead, head.id, objecting=True)
+    return summarise(*current().intake.history_of(head.id), sites)

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, Field, StringConstraints
 
-from ipev_protocol.document import Digest, Document, Name
-from ipev_protocol.errors import Trouble
+from ipev_protocol.document import Digest, Document, Name, is_empty
+from ipev_protocol.errors import Code, Trouble
 from ipev_protocol.releases.values import Released
 from ipev_protocol.trust.joining import MOST_INVITATION_DAYS, Token
 from ipev_protocol.trust.signing import Envelope, PublicKey
@@ -74,6 +74,13 @@ class Poll(Document):
     waiting: Trouble | None = None
 
 
+class Objection(Document):
+    """A site's unsigned word on a version that it is not at work on. No `code` takes it back."""
+
+    version: Annotated[int, Field(ge=1, le=100_000), Released.IDENTIFIER]
+    code: Literal[Code.POLICY_REFUSED] | None
+
+
 class StudyList(Document):
     """`closed` once named the calling site, and are no longer served to it."""
 
@@ -138,7 +145,10 @@ class EnrolledSite(Document):
 
 
 class SitesQuery(Document):
+    """An earlier release could not read who is `objecting`, so that must be asked for."""
+
     study: StudyId | None = None
+    objecting: bool = False
 
 
 class Standing(Document):
@@ -147,7 +157,8 @@ class Standing(Document):
     posted: AwareDatetime
     approved: tuple[Name, ...]
     releases: dict[Name, ReleaseNumber]
-    waiting: dict[Name, Trouble] = Field({}, exclude_if=lambda waiting: not waiting)
+    waiting: dict[Name, Trouble] = Field({}, exclude_if=is_empty)
+    objecting: tuple[Name, ...] = Field((), exclude_if=is_empty)
 
 
 class SiteList(Document):
@@ -161,6 +172,12 @@ class SiteReleases(Document):
     """The ipev that each site's key runs, if its polls have said."""
 
     releases: dict[PublicKey, ReleaseNumber]
+
+
+class Confirmation(Document):
+    """Only for the web pages to show. The lead's own record decides whom they trust."""
+
+    key: PublicKey
 
 
 class Revocation(Document):

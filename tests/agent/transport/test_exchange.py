@@ -14,6 +14,7 @@ from ipev_agent.loop import Agent
 from ipev_agent.steps.runner import StepRunner
 from ipev_agent.steward import actions
 from ipev_agent.store import inbox
+from ipev_agent.store.settings import Policy
 from ipev_agent.store.site import open_site
 from ipev_agent.transport import exchange
 from ipev_agent.transport.exchange import client_for
@@ -23,6 +24,7 @@ from ipev_protocol.errors import Code, IpevError, PassingTrouble, Trouble, Untru
 from ipev_protocol.planning.plan import plan
 from ipev_protocol.planning.progress import Progress
 from ipev_protocol.releases.kinds import Failure
+from ipev_protocol.transport.wire import SiteList
 from ipev_protocol.trust.joining import Invitation
 from tests.coordinator.browser import signed_in
 from tests.coordinator.builders import contents, draft
@@ -168,6 +170,51 @@ def test_a_coordinator_that_knows_of_no_waiting_is_still_polled(site, lead, monk
     monkeypatch.setattr(Client, "call", to_an_earlier_one)
     held_up_by(Trouble.CDM_BUSY, site, lead, monkeypatch)
     assert site.clock_agrees == {lead.study("demo").lead: True}
+
+
+def with_policy(site, **limits):
+    site.folder.write_settings(site.settings.model_copy(update={"policy": Policy(**limits)}))
+    site.inbox.settings = site.folder.read_settings()
+
+
+def test_the_lead_reads_which_study_a_policy_refuses_for_as_long_as_it_does(site, lead):
+    def approvals():
+        agent.take_turn()
+        return [lead.status(name).sites[0].approval for name in ("forest", "lasso")]
+
+    agent = Agent(site)
+    with_policy(site, learners=["lasso"])
+    study = lead.post(draft(["a"], name="forest", models=["random_forest"]))
+    lead.post(draft(["a"], name="lasso"))
+    assert approvals() == ["against its policy", "not yet"]
+    assert lead.status("forest").state == "held up"
+    # An earlier lead does not ask, and would refuse the field.
+    assert "objecting" not in lead.client.call("/sites", SiteList, study=study.id).model_dump_json()
+
+    with_policy(site)
+    agent = Agent(site)  # It remembers nothing of what it told.
+    assert approvals() == ["not yet", "not yet"]
+    command(site, "approve", "lasso", "--version", "1")
+    with_policy(site, max_models_developed=0)
+    assert approvals() == ["against its policy", "against its policy"]
+    lead.post(draft(["a"], name="forest", models=[]))
+    assert lead.status("forest").sites[0].approval == "not yet"
+
+
+def test_a_coordinator_that_knows_of_no_objections_serves_site_and_lead(site, lead, monkeypatch):
+    call, paths = Client.call, []
+
+    def to_an_earlier_one(client, path, *arguments, objecting=None, **query):
+        paths.append(path := path.replace("objections", "unknown"))
+        return call(client, path, *arguments, **query, unknown_to_it=objecting)
+
+    monkeypatch.setattr(Client, "call", to_an_earlier_one)
+    with_policy(site, max_models_developed=0)
+    lead.post(draft(["a"]))
+    agent = Agent(site)
+    agent.run(until_idle=True), agent.run(until_idle=True)
+    assert sum(path.endswith("unknown") for path in paths) == 1
+    assert lead.status("demo").state == "waiting for approval"
 
 
 def test_a_certificate_that_seems_expired_casts_doubt_on_the_clock(site, lead, monkeypatch):

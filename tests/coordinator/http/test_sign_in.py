@@ -1,4 +1,7 @@
+from datetime import timedelta
+
 import pytest
+import time_machine
 from sqlalchemy import update
 
 from ipev_coordinator.operator.setup import revoke_lead
@@ -20,6 +23,43 @@ def test_a_link_works_once_and_looking_at_it_does_not_use_it(address, lead, a):
     assert {"HttpOnly", "SameSite=Lax"} <= set(entered.headers["Set-Cookie"].split("; "))
     assert "demo" in browser.get(address).text
     assert follow(new_browser(), link).status_code == 403
+
+
+@on_both_databases
+def test_a_double_click_signs_in_but_a_link_opens_no_second_session(address, lead):
+    browser, first_click = new_browser(), new_browser()
+    form = hidden_fields(browser.get(lead.sign_in_link()))
+    first_click.cookies.update(browser.cookies)
+    before = browser.cookies.copy()
+    for each in (first_click, browser):  # The browser never reads the first answer.
+        assert each.post(f"{address}/sign-in", form).url == f"{address}/"
+
+    late = new_browser()
+    late.cookies.update(before)
+    with time_machine.travel(timedelta(minutes=2)):
+        assert late.post(f"{address}/sign-in", form).status_code == 403
+    browser.post(f"{address}/sign-out", form)
+    assert browser.post(f"{address}/sign-in", form).status_code == 403
+
+
+def test_an_older_tab_signs_out_and_no_earlier_session_lives_on(address, lead):
+    browser, copy = signed_in(lead), new_browser()
+    older_tab = hidden_fields(browser.get(address))
+    copy.cookies.update(browser.cookies)
+    follow(browser, lead.sign_in_link())
+    assert "You are signed out" in browser.post(f"{address}/sign-out", older_tab).text
+    assert [each.get(address).status_code for each in (browser, copy)] == [401, 401]
+
+
+def test_a_form_that_is_out_of_date_is_offered_afresh(address, lead):
+    browser = new_browser()
+    stale = hidden_fields(new_browser().get(lead.sign_in_link()))
+    for path, status in (("sign-in", 200), ("sign-out", 401)):
+        refusal = browser.post(f"{address}/{path}", stale)
+        assert ("still signed in" in refusal.text) == (path == "sign-out")
+        browser.post(f"{address}/{path}", hidden_fields(refusal))
+        stale.pop("token", None)
+        assert browser.get(address).status_code == status
 
 
 def test_links_and_sessions_expire(address, database, lead):

@@ -11,7 +11,9 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+from typer.testing import CliRunner
 
+from ipev.cli import app
 from ipev.lead import Lead
 from ipev_client.client import Unreachable
 from ipev_coordinator.app import create_app
@@ -236,3 +238,16 @@ def test_mistakes_in_setting_up_name_the_remedy(tmp_path, folder):
         init_coordinator(folder, ADDRESS)
     with pytest.raises(IpevError, match="only on loopback"), serving(folder, "0.0.0.0"):
         pass
+
+
+def test_the_lead_is_prepared_for_the_browsers_warning(tmp_path):
+    folder, own = tmp_path / "coordinator", tmp_path / "lead"
+    init_coordinator(folder, f"https://127.0.0.1:{free_port()}")
+    with serving(folder):
+        Lead.create(own, invite_lead(folder, "cardio"))
+        result = CliRunner().invoke(app, ["study", "open", "--no-browser", "--folder", str(own)])
+    served = x509.load_pem_x509_certificate((folder / "server.pem").read_bytes())
+    assert served.fingerprint(hashes.SHA256()).hex() in result.stderr
+    assert (own / "coordinator-ca.crt").read_text() == (folder / "ca.pem").read_text()
+    assert str(own / "coordinator-ca.crt") in result.stderr
+    assert len(result.stdout.split()) == 1

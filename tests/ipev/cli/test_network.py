@@ -73,8 +73,8 @@ def test_from_invitation_to_withdrawal_with_one_site_carried_by_file(ipev, tmp_p
     assert "Nothing has changed" in ipev("study post demo/study.yaml")
     near.work(lead)
     status = rows(ipev("study status"))
-    assert "near 1/1 2/2 0/2 just now waiting for far" in status
-    assert "far is awaited by near." in status
+    assert "near approved 1/1 2/2 0/2 just now waiting for far" in status
+    assert "ipev study export demo --site far" in status
 
     ipev("study export demo --site far")
     carried = read_bundle(tmp_path / "demo-for-far.zip")
@@ -100,7 +100,7 @@ def test_from_invitation_to_withdrawal_with_one_site_carried_by_file(ipev, tmp_p
 def test_status_names_a_failure_and_retry_frees_it(ipev, lead, a):
     study = lead.post(draft(["a"]))
     a.send(study, a.release(study, a.ready(*lead.progress("demo"))[0], Code.CDM_UNREACHABLE))
-    assert "a answered cdm_unreachable to: describe hf." in ipev("study status demo")
+    assert "cdm_unreachable at a (3 steps), in answer to: describe hf." in ipev("study status demo")
     assert "Asked a to try again" in ipev("study retry demo --site a")
     assert a.work(lead) == 3
 

@@ -11,7 +11,7 @@ from ipev_protocol.document import Document
 from ipev_protocol.releases import values as values
 from ipev_protocol.releases.release import Release
 from ipev_protocol.releases.values import Released
-from ipev_protocol.transport.wire import Poll
+from ipev_protocol.transport.wire import Objection, Poll
 
 
 def leaves(annotation, path, marks=()):
@@ -46,6 +46,10 @@ def test_every_field_of_a_release_is_marked():
 
 def test_a_poll_holds_only_a_release_number_and_approved_versions():
     assert dict(leaves(Poll, "")) == dict.fromkeys([".release", ".approved"], Released.IDENTIFIER)
+
+
+def test_an_objection_holds_only_a_version_and_a_fixed_code():
+    assert dict(leaves(Objection, "")) == {".version": Released.IDENTIFIER}
 
 
 def test_only_two_kinds_of_text_and_only_models_leave_whole():
