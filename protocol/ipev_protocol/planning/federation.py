@@ -5,15 +5,14 @@ A phase ends only when every site in it has answered or failed. So all agree on 
 in whatever order they hear of it.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ipev_protocol.document import digest_of
 from ipev_protocol.errors import Code
 from ipev_protocol.planning.model_key import ModelKey
-from ipev_protocol.planning.progress import Receipt
-from ipev_protocol.planning.step import Round, Step, Sum
+from ipev_protocol.planning.step import Round, Step, StepAt, Sum, successes
 from ipev_protocol.study.definition import ALL_SITES, OTHER_SITES
 from ipev_protocol.study.learners import FEWEST_FEDERATED_SITES
 
@@ -29,23 +28,23 @@ def member_sets(sites: Sequence[str]) -> dict[str | None, tuple[str, ...]]:
 
 
 class Federation:
-    """`resolve(kind, site, settings, model, earlier=steps)` makes a step that waits for others.
+    """`work(kind, settings, model, earlier=steps, round=at)` plans work that waits for others.
 
     `models` has the steps that give each model, by feature set and by the site left out.
     """
 
     def __init__(
         self,
-        resolve: Callable[..., Step],
+        work: Callable[..., StepAt],
         offers: Sequence[Step],
         proposals: Sequence[Step],
         keys: Sequence[ModelKey],
         rounds: int,
         population: str,
     ) -> None:
-        self._resolve, self._keys, self._rounds = resolve, keys, rounds
+        self._work, self._keys, self._rounds = work, keys, rounds
         self._offers, self._proposals, self._population = offers, proposals, population
-        self.steps = defaultdict(list, {offer.site: [offer] for offer in offers})
+        self._phases: list[tuple[list[str], StepAt]] = []
         self.models: dict[tuple[str, str | None], Step] = {}
         self.members = [offer.site for offer in offers if not offer.code]
         lost = [offer for offer in offers if offer.code]
@@ -62,6 +61,11 @@ class Federation:
             self.members = [site for site in self.members if site not in {it.site for it in failed}]
         self._end(Code.FIT_ABANDONED, lost)
 
+    def steps(self, site: str) -> list[Step]:
+        """Made only when asked for, since one site's plan needs no other's future rounds."""
+        later = (step_at(site) for sites, step_at in self._phases if site in sites)
+        return [*(offer for offer in self._offers if offer.site == site), *later]
+
     def _attempt(self) -> list[Step]:
         """Plan every round for the present members, up to the steps that cost a restart."""
         offers, proposals = (
@@ -77,63 +81,49 @@ class Federation:
         is_elected = not any(step.is_open for step in offers)
         steering = {it.steerer for it in sums}
         sharing = {site for it in sums for site in it.members if site != it.steerer}
-        at = Round(0, self._rounds, sums, self._population, _done(offers), _done(proposals))
+        at = Round(0, self._rounds, sums, self._population, successes(offers), successes(proposals))
         settings = digest_of(self._rounds, [key.feature_set for key in self._keys], self.members)
         earlier = [*offers, *proposals]
+        is_waiting = any(step.is_open for step in earlier)
         for number in range(1, self._rounds + 1):
             at = at._replace(number=number)
             for kind, sites in (("steer", steering), ("share", sharing)):
-                taking = (site for site in self.members if site in sites or not is_elected)
-                phase = [self._add(kind, site, settings, None, earlier, at) for site in taking]
-                if any(step.is_open for step in earlier):
+                taking = [site for site in self.members if site in sites or not is_elected]
+                step_at = self._add(taking, kind, settings, None, earlier=earlier, round=at)
+                if is_waiting:
                     continue
-                earlier = phase
-                if not any(step.is_open for step in phase) and any(step.code for step in phase):
-                    return [step for step in phase if step.code]
+                earlier = list(map(step_at, taking))
+                is_waiting = any(step.is_open for step in earlier)
+                if not is_waiting and (failed := [step for step in earlier if step.code]):
+                    return failed
                 if kind == "steer":
-                    at = at._replace(steerings=(*at.steerings, _done(earlier)))
+                    at = at._replace(steerings=(*at.steerings, successes(earlier)))
                 else:
-                    at = at._replace(shares=(*at.shares, _done(earlier)))
-        concluding = []
+                    at = at._replace(shares=(*at.shares, successes(earlier)))
         for key in self._keys:
             for it in sums:
                 model = replace(key, developed_at=OTHER_SITES if it.without else ALL_SITES)
                 own = digest_of(settings, key.feature_set, it.without)
-                for site in [it.steerer] if is_elected else it.members:
-                    step = self._add("conclude", site, own, model, earlier, at, it.without)
-                    self.models[key.feature_set, it.without] = step
-                    concluding.append(step)
+                taking = [it.steerer] if is_elected else list(it.members)
+                last = at._replace(without=it.without)
+                step_at = self._add(taking, "conclude", own, model, earlier=earlier, round=last)
+                self.models[key.feature_set, it.without] = step_at(taking[-1])
         whole = [self.models[key.feature_set, None] for key in self._keys]
-        is_over = not any(step.is_open for step in (*earlier, *concluding))
+        is_over = not (is_waiting or any(step.is_open for step in self.models.values()))
         if is_over and all(step.code not in (None, *_VERDICTS) for step in whole):
             self.models.clear()
             return whole
         return []
 
-    def _add(
-        self,
-        kind: str,
-        site: str,
-        settings: str,
-        model: ModelKey | None,
-        earlier: list[Step],
-        at: Round,
-        without: str | None = None,
-    ) -> Step:
-        step = self._resolve(kind, site, settings, model, earlier=earlier)
-        step = replace(step, round=at._replace(without=without))
-        self.steps[site].append(step)
-        return step
+    def _add(self, sites: list[str], *work: Any, **needs: Any) -> StepAt:
+        self._phases.append((sites, step_at := self._work(*work, **needs)))
+        return step_at
 
     def _end(self, code: Code, lost: Sequence[Step]) -> None:
         """No site takes these steps. They tell those who would validate why there is no model."""
         self.members = [offer.site for offer in self._offers]
         cause = " ".join(dict.fromkeys(step.site for step in lost)) or "the lead"
-        ended = replace(self._resolve("conclude", "", "", None), state="blocked", code=code)
+        ended = replace(self._work("conclude", "")(""), state="blocked", code=code)
         for key in self._keys:
             for without in member_sets(self.members):
                 self.models[key.feature_set, without] = replace(ended, cause=cause)
-
-
-def _done(steps: Sequence[Step]) -> tuple[Receipt, ...]:
-    return tuple(step.receipt for step in steps if step.state == "done" and step.receipt)

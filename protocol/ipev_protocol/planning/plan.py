@@ -15,7 +15,7 @@ from ipev_protocol.document import as_json, digest_of
 from ipev_protocol.planning.federation import Federation
 from ipev_protocol.planning.model_key import ModelKey
 from ipev_protocol.planning.progress import Progress
-from ipev_protocol.planning.step import Evaluations, Step
+from ipev_protocol.planning.step import Evaluations, Round, Step, StepAt, successes
 from ipev_protocol.releases.evaluations import Rows
 from ipev_protocol.releases.kinds import KINDS, StepKind
 from ipev_protocol.study.definition import (
@@ -175,7 +175,7 @@ class _Planning:
             steps += [self._proposals(split)[position] for split in self._splits]
         # Before the site's own models, since the other sites wait for each round.
         for split in self._joint_recipes:
-            steps += self._federation(split).steps[site]
+            steps += self._federation(split).steps(site)
         if site in self._developers:
             steps += [self._develop(site, recipe) for recipe in self._recipes]
         if "validate" in study.sites[site].roles:
@@ -184,25 +184,24 @@ class _Planning:
 
     def _describe(self, site: str, problem: Problem) -> Step:
         if (site, problem) not in self._described:
-            step = self._step("describe", site, self._populations[problem], self._table1)
+            step = self._work(self._populations[problem], "describe", self._table1)(site)
             self._described[site, problem] = step
         return self._described[site, problem]
 
     def _proposals(self, split: _Split) -> list[Step]:
         if split.digest not in self._proposed:
             settings = digest_of(self._features("all"), self.study.selection)
-            self._proposed[split.digest] = [
-                self._step("propose", site, split, settings) for site in self.study.contributors
-            ]
+            propose = self._work(split, "propose", settings)
+            self._proposed[split.digest] = list(map(propose, self.study.contributors))
         return self._proposed[split.digest]
 
     def _develop(self, site: str, recipe: _Recipe) -> Step:
         if (site, recipe.digest) not in self._developed:
-            self._developed[site, recipe.digest] = self._step(
-                *("develop", site, recipe.split, recipe.digest, recipe.at(site)),
+            self._developed[site, recipe.digest] = self._work(
+                *(recipe.split, "develop", recipe.digest, recipe.at(site)),
                 evaluations=self._internal(recipe.design),
                 proposals=self._proposals(recipe.split) if recipe.feature_set in SUPERSETS else (),
-            )
+            )(site)
         return self._developed[site, recipe.digest]
 
     def _federation(self, split: _Split) -> Federation:
@@ -212,8 +211,8 @@ class _Planning:
             settings = digest_of(matrices, study.preprocessing)
             (learner,) = (each for each in study.models if each.name == FEDERATED)
             self._federations[split.digest] = Federation(
-                lambda kind, site, *rest, **needs: self._step(kind, site, split, *rest, **needs),
-                offers=[self._step("offer", site, split, settings) for site in study.federation],
+                partial(self._work, split),
+                offers=list(map(self._work(split, "offer", settings), study.federation)),
                 proposals=self._proposals(split) if study.has_supersets else (),
                 keys=[recipe.at(ALL_SITES) for recipe in self._joint_recipes[split]],
                 rounds=int(learner.grid["rounds"][0]),
@@ -239,11 +238,12 @@ class _Planning:
         study = self.study
         is_average = key.developed_at == OTHER_SITES and key.model != FEDERATED
         weighting = study.leave_one_out if is_average else ""
-        visit = (site, recipe.split, f"{recipe.digest} {weighting}", key)
-        yield self._step("validate", *visit, rows, models=models)
+        work, settings = partial(self._work, recipe.split), f"{recipe.digest} {weighting}"
+        yield work("validate", settings, key, rows, models=models)(site)
         compares = study.context and site in self._developers and recipe.design.test
         if compares and (own := self._own_recipes.get(key.at_home(""))):
-            yield self._step("compare", *visit, models=models, own_model=[self._develop(site, own)])
+            own_model = [self._develop(site, own)]
+            yield work("compare", settings, key, models=models, own_model=own_model)(site)
 
     def _visits(self, site: str) -> Iterator[Step]:
         study = self.study
@@ -251,7 +251,7 @@ class _Planning:
             # At home it was trained on these people, and nobody knows any more on which.
             if site not in study.comparators[name].homes:
                 key = ModelKey.imported(population.problem, name)
-                yield self._step("validate", site, population, settings, key, ("all",), models=())
+                yield self._work(population, "validate", settings, key, ("all",), models=())(site)
         others = [other for other in self._developers if other != site]
         visitors = {other: [other] for other in others}
         averaged = [other for other in others if other in study.contributors]
@@ -274,48 +274,50 @@ class _Planning:
         # Held-out rows too, so that feature sets can be compared on the same people.
         return ("all", "test")
 
-    def _step(
+    def _work(
         self,
-        kind: StepKind,
-        site: str,
         split: _Split,
+        kind: StepKind,
         settings: str,
         model: ModelKey | None = None,
         rows: tuple[Rows, ...] = (),
         *,
         evaluations: Evaluations = (),
+        round: Round | None = None,
         **needs: Sequence[Step],
-    ) -> Step:
-        """Resolve a step that waits for all that it `needs`, and needs a success of each name."""
+    ) -> StepAt:
+        """Work that waits for all that it `needs`, and needs a success of each name.
+
+        Most of a step is the same at every site that takes it, and is worked out once.
+        """
         open_ = [each for steps in needs.values() for each in steps if each.is_open]
-        inputs = {
-            name: tuple(each.receipt for each in steps if each.state == "done" and each.receipt)
-            for name, steps in needs.items()
-        }
-        digest = receipt = None
+        awaited = tuple({name: None for it in open_ for name in it.waiting_for or (it.site,)})
+        lacking = [steps[0] for steps in needs.values() if steps and all(s.code for s in steps)]
+        inputs = {name: successes(steps) for name, steps in needs.items()}
+        digest = None
         if not open_:
             sources = sorted(each.digest for receipts in inputs.values() for each in receipts)
             digest = digest_of(kind, split.digest, settings, rows, sources)
-            receipt = self.progress.get(site, digest)
-        problem = split.problem, self._name_of(split.problem)
-        about = (kind, site, *problem, split.design, split.repeat, model)
-        step = partial(Step, *about, evaluations or self._external(rows), inputs, digest, receipt)
-        if receipt and not self.progress.is_retried(receipt):
-            return step("failed" if receipt.code else "done", code=receipt.code, cause=site)
+        about = split.problem, self._name_of(split.problem), split.design, split.repeat, model
+        planned = *about, evaluations or self._external(rows), inputs, digest
 
-        if declined := self.progress.get(site, self._consent):
-            return step("blocked", code=declined.code, cause=site)
-        lacking = [steps[0] for steps in needs.values() if steps and all(s.code for s in steps)]
-        attempt = None if open_ or lacking else receipt.attempt + 1 if receipt else 1
-        if not KINDS[kind].blocks and (summary := self._describe(site, split.problem)).code:
-            # A release that was made before the summary failed may arrive after it, and counts.
-            return step("blocked", attempt, summary.code, site)
-        if lacking:
-            return step("blocked", code=lacking[-1].code, cause=lacking[-1].cause)
-        if open_:
-            sites = (name for each in open_ for name in each.waiting_for or (each.site,))
-            return step("waiting", waiting_for=tuple(dict.fromkeys(sites)))
-        return step("ready", attempt)
+        def at(site: str) -> Step:
+            receipt = self.progress.get(site, digest) if digest else None
+            step = partial(Step, kind, site, *planned, receipt, round=round)
+            if receipt and not self.progress.is_retried(receipt):
+                return step("failed" if receipt.code else "done", code=receipt.code, cause=site)
+
+            if declined := self.progress.get(site, self._consent):
+                return step("blocked", code=declined.code, cause=site)
+            attempt = None if open_ or lacking else receipt.attempt + 1 if receipt else 1
+            if not KINDS[kind].blocks and (summary := self._describe(site, split.problem)).code:
+                # A release made before the summary failed may arrive after it, and counts.
+                return step("blocked", attempt, summary.code, site)
+            if lacking:
+                return step("blocked", code=lacking[-1].code, cause=lacking[-1].cause)
+            return step("waiting", waiting_for=awaited) if open_ else step("ready", attempt)
+
+        return at
 
 
 def _populations(study: Study) -> Iterator[_Split]:

@@ -1,6 +1,6 @@
 """One piece of work at one site."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -82,3 +82,10 @@ class Step:
         if self.round and not self.model:
             words.append(str(self.round))
         return " ".join(words)
+
+
+StepAt = Callable[[str], Step]  # The same work's step at each site.
+
+
+def successes(steps: Iterable[Step]) -> tuple[Receipt, ...]:
+    return tuple(step.receipt for step in steps if step.state == "done" and step.receipt)

@@ -12,6 +12,7 @@ from ipev_protocol.planning.expectations import Expectations
 from ipev_protocol.planning.plan import consent_step, count_steps, plan
 from ipev_protocol.planning.progress import Progress, Receipt
 from ipev_protocol.versions import release_needed
+from tests.effort import function_calls
 from tests.protocol.builders import receipt_for, roster, study
 from tests.protocol.planning.test_plan import every_step, retry_of
 
@@ -206,3 +207,13 @@ def test_a_design_that_it_cannot_serve_is_refused_by_name(changes, named):
 
 def test_it_needs_the_release_that_has_it():
     assert (release_needed(study()), release_needed(federated())) == ("0.1", "0.3")
+
+
+def test_one_sites_plan_makes_none_of_the_other_sites_future_rounds():
+    def effort(rounds, sites):
+        posted = federated(sites, models=[{"federated_lasso": {"rounds": rounds}}])
+        return function_calls(lambda: plan(posted, "s0", Progress()))
+
+    few, many = ([f"s{number}" for number in range(count)] for count in (5, 20))
+    # A round costs more with more sites to wait for, but not with the square of them.
+    assert effort(16, many) - effort(8, many) < 4 * (effort(16, few) - effort(8, few))
