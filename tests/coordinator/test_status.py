@@ -139,6 +139,7 @@ def test_changes_name_each_setting_even_in_a_long_list_or_by_order():
         "population.risk_window": (["1, 365"], ["1, 730"]),
         "seed": (["0"], ["3"]),
     }
+    assert changed({}, {"models": ["naive_bayes"]}) == {"models": (["lasso"], ["naive_bayes"])}
     lists = ({"features": {"excluded_concepts": [*range(1, 500), last]}} for last in (600, 601))
     assert list(changed(*lists)) == ["features.excluded_concepts"]
     one, two = {"one": cohort(1)}, {"two": cohort(2)}

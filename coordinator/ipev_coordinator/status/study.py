@@ -174,6 +174,11 @@ class StudyStatus:
         elif len(self.versions) > 1:
             keys = {setting.partition(".")[0]: None for setting in changes(*self.versions[-2:])}
             yield f"Version {study.version} changed {', '.join(keys) or 'no setting'}."
+        if any(each.approval is Approval.UNKNOWN for each in self.sites):
+            yield (
+                "The coordinator does not say who has approved, so a site may not have begun. It "
+                f"runs ipev 0.1, or was restored and needs `ipev study resend {study.name}`."
+            )
         for site, last in last_versions(self.versions).items():
             why = "was revoked, and left" if last.sites[site].key in self.revoked else "left"
             yield (

@@ -10,7 +10,7 @@ from ipev_protocol.atlas import CohortDefinition
 from ipev_protocol.document import digest_of
 from ipev_protocol.study.cohorts import Subset
 from ipev_protocol.study.definition import RosterEntry, Study
-from ipev_protocol.study.learners import Learner
+from ipev_protocol.study.population import OHDSI_FOLLOW_UP, PopulationSettings
 from ipev_protocol.trust.signing import fingerprint
 
 _MOST_LISTED = 100
@@ -30,8 +30,16 @@ class Change(NamedTuple):
 
 
 def lines_of(study: Study) -> list[Line]:
-    """Every setting that has a value, those at their default included."""
-    return [line for key, it in study if key not in _NO_SETTINGS for line in _lines(key, it)]
+    """Every setting that is in force, those at their default included."""
+    unused = (*_NO_SETTINGS, *["population"] * bool(study.risk_windows))
+    lines: list[Line] = []
+    for key, value in study:
+        if key == "models":
+            lines += _lines(key, tuple(each.name for each in value))
+            lines += _lines(key, {each.name: each.grid for each in value})
+        elif key not in unused:
+            lines += _lines(key, value)
+    return lines
 
 
 def _lines(setting: str, value: object) -> Iterator[Line]:
@@ -42,9 +50,8 @@ def _lines(setting: str, value: object) -> Iterator[Line]:
     elif isinstance(value, RosterEntry):
         roles = " and ".join(value.roles) or "describe only"
         yield Line(setting, f"{roles}; fingerprint {fingerprint(value.key or '')}")
-    elif isinstance(value, Learner):
-        yield Line(setting, value.name)
-        yield from _lines(f"{setting}.{value.name}", value.grid)
+    elif isinstance(value, PopulationSettings) and value.correct_drop_out:
+        yield from _lines(setting, {key: it for key, it in value if key not in OHDSI_FOLLOW_UP})
     elif isinstance(value, dict | tuple) and _is_long_and_plain(value):
         yield Line(setting, f"{len(value):,} values (list {digest_of(value)[:12]})")
     elif isinstance(value, BaseModel | dict):
@@ -52,7 +59,7 @@ def _lines(setting: str, value: object) -> Iterator[Line]:
             yield from _lines(f"{setting}.{key}", each)
     elif isinstance(value, tuple) and any(isinstance(each, BaseModel) for each in value):
         for place, each in enumerate(value, start=1):
-            yield from _lines(setting if isinstance(each, Learner) else f"{setting}.{place}", each)
+            yield from _lines(f"{setting}.{place}", each)
     elif isinstance(value, tuple) and value:
         yield Line(setting, ", ".join(map(_plain, value)))
     elif value not in (None, "", ()):

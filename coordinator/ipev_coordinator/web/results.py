@@ -45,7 +45,8 @@ def _results(study_id: str, at: int | None) -> tuple[Results, int]:
     kept = current_app.extensions.setdefault("ipev_results", OrderedDict())
     with _VERIFYING:
         if key not in kept:
-            kept[key] = Results(verify(envelopes(head, key[1]), head.lead))
+            documents = list(envelopes(head, key[1])) or abort(404)
+            kept[key] = Results(verify(documents, head.lead))
         kept.move_to_end(key)
         if len(kept) > MOST_KEPT:
             kept.popitem(last=False)

@@ -103,7 +103,8 @@ def test_the_lead_keeps_a_study_that_a_restored_coordinator_has_lost(tmp_path, f
     lead.post(draft())
     finish(lead, [a, b])
     with on_loopback(tmp_path / "backup") as address:
-        assert Lead(tmp_path / "cardio", address).status("demo").overall == "finished"
+        status = Lead(tmp_path / "cardio", address).status("demo")
+    assert status.overall == "finished" and "ipev study resend demo" in status.notes[0]
 
 
 def test_nothing_is_written_over_and_a_failed_copy_leaves_nothing(tmp_path, folder):
