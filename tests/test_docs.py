@@ -54,19 +54,21 @@ def reader(tmp_path):
 def test_the_readmes_commands_work(reader):
     page = text_of(README)
     demo = re.search(r"(?m)^demo:.*\n\t\$\(BIN\)/(.*)", text_of(ROOT / "Makefile"))[1]
-    reader.type(re.search(r"`(ipev simulate .*?)`", page)[1])
+    simulate = re.search(r"`(ipev simulate .*?)`", page)[1]
+    reader.type(f"{simulate} --people 8000")
     reader.follow(
         page,
         instead={
-            # tests/studies/test_packaged.py runs the demo's study at its own size.
-            "make demo": f"{demo} --people 4000",
+            # The cheapest demo, since tests/studies/test_packaged.py runs the default one's study.
+            "make demo": f"{demo} --study depression --people 4000",
+            "demo-results/hf-t2dm": "demo-results/depression",
             "make test": "",
             "pip install .": "",
             "NORTH_CDM": "sites/medicaid",
             "SOUTH_CDM": "sites/medicare",
         },
     )
-    for file in ("demo-results/hf-t2dm/report.html", "results/report.html", "heatmap.pdf"):
+    for file in ("demo-results/depression/report.html", "results/report.html", "heatmap.pdf"):
         assert (reader.folder / file).stat().st_size
 
 
