@@ -156,7 +156,7 @@ class Machine:
 
     def assert_all_agree(self):
         with closing(Database(self.folder / "coordinator")) as database:
-            study, progress = Intake(database).progress_of(self.study.id)
+            (*_, study), progress = Intake(database).history_of(self.study.id)
         report = results_of(self.lead.documents("demo")).network.steps()
         for name in SITES:
             expected = outline(plan(study, name, progress))

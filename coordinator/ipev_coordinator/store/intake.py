@@ -95,10 +95,6 @@ class Intake:
                 memory.forget()  # It ran ahead of the database.
                 raise
 
-    def progress_of(self, study: str) -> tuple[Study, Progress]:
-        versions, progress = self.history_of(study)
-        return versions[-1], progress
-
     def history_of(self, study: str) -> tuple[tuple[Study, ...], Progress]:
         memory = self._memories.setdefault(study, _Memory())
         with memory.lock, self._database.reading() as connection:

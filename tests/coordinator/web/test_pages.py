@@ -200,5 +200,9 @@ def test_a_lead_signs_in_watches_progress_opens_a_cell_and_downloads(running, pa
         with page.expect_download() as download:
             page.get_by_role("link", name=link).first.click()
         assert download.value.path().read_bytes().startswith(start)
+    page.get_by_label("Model developed at").select_option("b")
+    page.get_by_role("button", name="Report on it").click()
+    expect(page.locator("main img[src*='developed_at=b']").first).to_be_attached()
+    expect(page.locator("main img[src*='developed_at=a']")).to_have_count(0)
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("main")).to_contain_text("You are signed out")
