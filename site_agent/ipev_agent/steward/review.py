@@ -3,8 +3,8 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from difflib import SequenceMatcher
 
+from ipev_agent.steward.differences import differences
 from ipev_agent.steward.promise import RISKS, what_leaves, who_sees
 from ipev_agent.store.inbox import StoredStudy
 from ipev_agent.store.site import Site
@@ -105,12 +105,7 @@ def _changes(site: Site, stored: StoredStudy, name: str, earlier: Study) -> list
         else []
         for study in (earlier, stored.study)
     )
-    lines = [f"This version changes {'; '.join(dict.fromkeys(parts))}."]
-    for tag, *ends in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        if tag != "equal":
-            lines += [f"was: {line.strip()}" for line in before[ends[0] : ends[1]]]
-            lines += [f"now: {line.strip()}" for line in after[ends[2] : ends[3]]]
-    return lines
+    return [f"This version changes {'; '.join(dict.fromkeys(parts))}.", *differences(before, after)]
 
 
 def _describe(site: Site, stored: StoredStudy, study: Study, name: str, details: bool) -> Sections:
