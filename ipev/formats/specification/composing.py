@@ -34,9 +34,10 @@ def compose(translation: Translation, name: str) -> Settings:
     require_room("problems", len({(it.entries, it.outcome, it.population) for it in designs}))
     restrictions = {each.restriction for each in designs}
     target_ids = {each.target for each in designs}
+    common = common_words(cohorts.labels)
 
     def label(number: int) -> str:
-        return new_name(cohorts.label(number), common=common_words(cohorts.labels))
+        return new_name(cohorts.label(number), common=common)
 
     def target_label(target: Target) -> str:
         dates = _dates(target[1]) * (len(restrictions) > 1)

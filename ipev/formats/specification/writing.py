@@ -60,6 +60,7 @@ class _Files:
 
     def __init__(self, folder: Path, translation: Translation) -> None:
         self._folder, self._cohorts = folder, translation.cohorts
+        self._common_words = common_words(self._cohorts.labels)
         self._written: dict[object, str] = {}
 
     def plain(self, value: Any) -> Any:
@@ -90,7 +91,7 @@ class _Files:
     def _cohort(self, definition: CohortDefinition) -> str:
         if (key := digest_of(definition)) not in self._written:
             label, logic = self._cohorts.used[key]
-            label = new_name(label, common=common_words(self._cohorts.labels))
+            label = new_name(label, common=self._common_words)
             path = self._new_path(key, "cohorts", label, ".json")
             path.write_text(json.dumps(expression_in(logic), indent=2) + "\n", encoding="utf-8")
         return self._written[key]

@@ -49,9 +49,9 @@ class CohortDefinition(RootModel[Expression]):
                     f"it has over {MAX_OBJECTS:,} parts. Name ancestors with their descendants "
                     "instead of listing every concept"
                 )
-        if level:
-            raise ValueError(f"it is nested over {MAX_DEPTH} levels deep. Flatten its groups")
-        return given
+            if not level:
+                return given
+        raise ValueError(f"it is nested over {MAX_DEPTH} levels deep. Flatten its groups")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -54,7 +54,7 @@ class OneOf(Part):
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
-        if len([kind for kind, options in self if options is not None]) != 1:
+        if len(self.model_fields_set) != 1:
             raise ValueError(f"should have exactly one of {', '.join(type(self).model_fields)}")
         return self
 

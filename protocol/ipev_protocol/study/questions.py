@@ -1,8 +1,9 @@
 """The part of a study that says who is studied, and what is predicted for them."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from itertools import islice
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -76,9 +77,7 @@ class Questions(Signable):
 
     @property
     def problems(self) -> list[Problem]:
-        return list(
-            islice(problems_among(*self._axes, self.only, self.leave_out), MOST_PROBLEMS + 1)
-        )
+        return list(_first_problems(*map(tuple, (*self._axes, self.only, self.leave_out))))
 
     def naming(self, columns: Iterable[str]) -> list[str]:
         """Those of a key's columns that its name needs. One target or window goes unsaid."""
@@ -137,6 +136,12 @@ class Questions(Signable):
                     place = TARGET if cohort is self.target else f"{key}.{name}"
                     raise ValueError(f"{place}: {error}") from None
         return self
+
+
+@lru_cache(maxsize=16)
+def _first_problems(*axes_and_patterns: Any) -> tuple[Problem, ...]:
+    """Kept, since they are asked for with each comparator, and patterns are slow to match."""
+    return tuple(islice(problems_among(*axes_and_patterns), MOST_PROBLEMS + 1))
 
 
 def _require_different(key: str, named: Mapping[str, object]) -> None:
