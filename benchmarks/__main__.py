@@ -6,7 +6,7 @@ import sys
 BENCHMARKS = ("lasso", "features", "metrics", "trees", "gate_cost", "report", "scale", "spark")
 
 failed = []
-for name in (*BENCHMARKS, "grid", "federated", "studies"):
+for name in (*BENCHMARKS, "grid", "growth", "federated", "studies"):
     print(f"\n== {name}", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
         failed.append(name)

@@ -25,7 +25,7 @@ def least_seconds(
 
 def cpu_seconds() -> float:
     """Of this process, and of its children that have ended."""
-    return sum(os.times()[:4])
+    return time.process_time() + sum(os.times()[2:4])
 
 
 def allocated_megabytes(work: Callable[[], object]) -> float:
@@ -43,7 +43,7 @@ def peak_megabytes(pid: int | str = "self") -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def in_new_process(work: Callable[..., T], *arguments: Any) -> T:
+def in_new_process(work: Callable[..., T], *arguments: Any, **options: Any) -> T:
     """So that the peak memory is this work's alone."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
+        return process.submit(work, *arguments, **options).result()
