@@ -1,8 +1,10 @@
 """The age-sex baseline: plain logistic regression on age in years and on being female."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ipev_agent.disclosure.models import banded_log_odds_ratio, linear_model, released_coefficients
+from ipev_agent.disclosure.rounding import rounded_together
 from ipev_agent.evaluation.logistic import fit_logistic
 from ipev_agent.learning.task import Fitted, Task
 from ipev_protocol.study.features import AGE, AGE_SEX, FEMALE
@@ -25,7 +27,13 @@ def fit_baseline(task: Task) -> Fitted:
         if not free[1]:
             group = (task.person[fitted], task.outcome[fitted], female[fitted] == 1)
             coefficients[1] = banded_log_odds_ratio(*group, task.gate)
-        coefficients[free] = fit_logistic(list(x[free]), outcome, weight, coefficients @ x)[1:]
+        intercept, *coefficients[free] = fit_logistic(
+            list(x[free]), outcome, weight, coefficients @ x
+        )
+        # A coefficient that follows from bands must not be moved by rows.
+        coefficients[free], _ = rounded_together(
+            coefficients[free], intercept, csr_array(x[free].T), weight
+        )
         score = released_coefficients(coefficients) @ x
         (intercept,) = fit_logistic([], outcome, weight, score)
         held_out[split.fold == fit] = intercept + score[cell[split.fold == fit]]

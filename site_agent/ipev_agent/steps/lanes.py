@@ -9,7 +9,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ipev_agent.disclosure.gate import Gate
-from ipev_agent.disclosure.models import released_coefficients
 from ipev_agent.disclosure.noise import secret_of
 from ipev_agent.disclosure.offers import FLAG_SPAN
 from ipev_agent.disclosure.proposals import listed_under
@@ -60,13 +59,16 @@ class Lane:
         return cls(feature_set, of_sum, ids, np.reshape(spans, (-1, 2)))
 
     def unscaled(self, coefficients: np.ndarray) -> tuple[np.ndarray, float]:
-        """The coefficients on raw values as released, and what they add to the intercept.
-
-        Far from zero, a coefficient's rounding would move every risk unless the intercept follows.
-        """
+        """The coefficients on raw values, and what they add to the intercept."""
         low, high = self.spans.T
-        raw = released_coefficients(coefficients / (high - low))
+        raw = coefficients / (high - low)
         return raw, -raw @ low
+
+    def raw(self, scaled: csr_array) -> csr_array:
+        """Rows of the lane's columns, back on their own scales."""
+        low, high = self.spans.T
+        starts = csr_array(np.ones((scaled.shape[0], 1))) @ csr_array(low[None])
+        return csr_array(scaled * (high - low)) + starts
 
     @property
     def name(self) -> tuple[str, str | None]:

@@ -8,11 +8,13 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ipev_agent.disclosure import singling_out
 from ipev_agent.disclosure.gate import SMALLEST_BAND
 from ipev_agent.disclosure.masks import Masks, derived_key
 from ipev_agent.disclosure.noise import Noise, fixed_draws
+from ipev_agent.disclosure.rounding import spread_sample
 from ipev_agent.learning.network.sums import intercepts_of
 from ipev_agent.rows.people import first_rows
 from ipev_agent.steps import inputs
@@ -126,6 +128,13 @@ class Rounds:
         rows, lanes = self.training, [lane for each in found for lane in each.lanes]
         scores = np.hstack([each.scores for each in found])
         return dict(zip(lanes, intercepts_of(scores, rows.outcome, rows.class_weight), strict=True))
+
+    def sample(self, lane: Lane) -> tuple[csr_array, np.ndarray]:
+        """Some training rows of the lane's features, unscaled, and their weights."""
+        matrix = self._matrices[self.study.matrix_of(lane.feature_set)]
+        rows = spread_sample(np.arange(len(self.training.outcome)))
+        scaled = matrix.rows.values[rows][:, matrix.columns[lane]]
+        return lane.raw(scaled), self.training.class_weight[rows]
 
     def cases(self, site: str) -> int:
         return self._offers[site].events or self.study.k // 2

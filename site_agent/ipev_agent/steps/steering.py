@@ -10,6 +10,7 @@ import numpy as np
 from ipev_agent.disclosure import noise
 from ipev_agent.disclosure.masks import total_of
 from ipev_agent.disclosure.models import linear_model, released_number, released_terms
+from ipev_agent.disclosure.rounding import rounded_together
 from ipev_agent.learning.network.newton import Move, Search, Visit
 from ipev_agent.steps import inputs
 from ipev_agent.steps.lanes import FEWEST_OFFERS, Lane
@@ -76,8 +77,9 @@ class Steerer:
         intercept = self._intercepts({lane: move})[lane] - math.log(expected / cases)
         features = self._rounds.study.features_of(feature_set)
         coefficients, shift = lane.unscaled(move.coefficients)
+        rounded = rounded_together(coefficients, intercept + shift, *self._rounds.sample(lane))
         return Conclusion(
-            linear_model(features, lane.ids, coefficients, intercept + shift),
+            linear_model(features, lane.ids, *rounded),
             {"penalty": move.penalty, "noise": self._rounds.noise(lane).sd},
             len(lane.ids),
         )

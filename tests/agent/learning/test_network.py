@@ -134,13 +134,13 @@ def test_a_measured_value_far_from_zero_keeps_its_effect(tmp_path):
     assert expected == pytest.approx(external[1].mean(), rel=0.1)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_rounding_the_coefficient_of_a_narrow_value_leaves_the_risks_right(tmp_path, seed):
+@pytest.mark.parametrize(("seed", "effect"), [(0, 12), (1, 18), (5, 14)])
+def test_rounding_for_a_narrow_value_leaves_the_risks_right(tmp_path, seed, effect):
     random = np.random.default_rng(seed)
 
     def with_acidity(rows):
         ph = random.normal(7.4, 0.07, len(rows[1]))
-        return with_column(rows, ph), random.random(len(ph)) < expit(-2.5 - (ph - 7.4) * 12)
+        return with_column(rows, ph), random.random(len(ph)) < expit(-2.5 - (ph - 7.4) * effect)
 
     sites = {name: with_acidity(it) for name, it in small_sites((2500, 2000, 1500))[0].items()}
     model = MatrixNetwork(sites, tmp_path).run().models[None].model

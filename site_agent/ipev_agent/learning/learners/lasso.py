@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ipev_agent.disclosure.models import banded, linear_model, released_coefficients
+from ipev_agent.disclosure.models import banded, linear_model
+from ipev_agent.disclosure.rounding import rounded_together, spread_sample
 from ipev_agent.evaluation.logistic import fit_logistic
 from ipev_agent.evaluation.scoring import linear_scores
 from ipev_agent.learning.solver import NEVER_HELD_OUT, UNUSED, LassoFit, fit_lasso
@@ -27,8 +28,12 @@ def fit(task: Task) -> Fitted:
         penalties=None if split.folds else [_last_penalty(task)],
         refit=split.refits,
     )
-    # The intercept is fitted again, to take up what rounding moves.
-    coefficients, train = released_coefficients(found.coefficients), split.train
+    train = split.train
+    rows = spread_sample(np.flatnonzero(train))
+    coefficients, _ = rounded_together(
+        found.coefficients, found.intercept, covariates.values[rows], task.weight[rows]
+    )
+    # The intercept is fitted again, on all rows, to take up what rounding moves.
     score = linear_scores(covariates.values, coefficients[:, None])[0, train]
     (intercept,) = fit_logistic([], task.outcome[train], task.weight[train], score)
     return Fitted(
