@@ -81,7 +81,7 @@ def in_subgroups(folder, rows, floor, table_width):
     ).values()
     table1, known, asked = summary.characteristics, [], {}
 
-    def read(who, band, how, most=floor, k=10):
+    def read(who, band, how, most=floor, k=floor):
         known.append((who, *(_limits(band, k) if band else (0, most))))
         asked.update({} if band else {who: how})
 
@@ -97,16 +97,15 @@ def in_subgroups(folder, rows, floor, table_width):
             "non_events": f"{who} & end == 'followed'",
         }
         read(classes["events"], groups[name].events, "")
-        k = 10 if name == "target" else table_width
         shown = {each.threshold: each for each in performance.calibration.at_thresholds}
         for column, own in classes.items():
             for each in performance.calibration.risk_table:
                 within = f"{_above(each.lower)} & ~({_above(each.upper)})"
-                read(f"{own} & {within}", getattr(each, column), "", k=k)
+                read(f"{own} & {within}", getattr(each, column), "", k=table_width)
             for risk, side in product(THRESHOLDS, ("above", "below")):
                 cell = f"{own} & {'~' * (side == 'below')}({_above(risk)})"
                 if risk in shown and side == "above":
-                    read(cell, getattr(shown[risk], f"{column}_above"), "", k=k)
+                    read(cell, getattr(shown[risk], f"{column}_above"), "", k=table_width)
                 elif risk not in shown and rows.eval(cell).sum() <= table_width:
                     read(cell, None, "a side of a threshold", table_width)
     assert groups["target"].drop_out.weight > 1

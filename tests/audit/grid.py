@@ -101,10 +101,23 @@ def _facts(views):
                 yield how, f"{who} & {GROUPS[name]} & {_cases(window)}", each.events
 
 
+def _sums_of_bins(views):
+    for (target, window), (_, groups) in views.items():
+        for name, each in groups.items():
+            calibration = each.performance and each.performance.calibration
+            for table in (
+                (calibration.risk_table, calibration.by_age_and_sex) if calibration else ()
+            ):
+                if table:
+                    who = f"{TARGETS[target][1]} & {GROUPS[name]} & {_cases(window)}"
+                    yield who, *np.sum([edges(it.events) for it in table], axis=0)
+
+
 def hidden_counts(views, floor):
     """A linear programme over every band finds each hidden count that must be 1 to 10."""
     facts = list(dict.fromkeys(_facts(views)))
     known = [(who, *(edges(band) if band else (0, floor))) for _, who, band in facts]
+    known += _sums_of_bins(views)
     return one_site.proved_small(KINDS, known, {who: how for how, who, band in facts if not band})
 
 

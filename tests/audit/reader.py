@@ -46,7 +46,11 @@ class View:
 
 
 def edges(band):
-    return (0, 10) if band is None else (band - 4, band + 5)
+    """A middle that ends in 5 is of a band of 10, and one that ends in 0 of a band of 20."""
+    if band is None:
+        return 0, 10
+    half = 5 if band % 10 else 10
+    return band - half + 1, band + half
 
 
 def span(bands):

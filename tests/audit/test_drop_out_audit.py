@@ -44,12 +44,15 @@ RULES = {
         "a side of a threshold",
     ),
     "busy years": (
-        [(released_drop_out, "_busy_years", lambda years, _: (int(np.sort(years)[20]), 2015))],
+        [
+            (released_drop_out, "_busy_years", lambda years, _: (int(np.sort(years)[20]), 2015)),
+            (Gate, "_width", lambda gate, _: gate.k),
+        ],
         {"is_earliest": True},
         "a year",
     ),
     "wide bands": (
-        [(released_drop_out, "_for_running_totals", lambda gate: gate)],
+        [(released_drop_out, "_for_running_totals", lambda gate: Gate(gate.k))],
         {"width": 10},
         "a running total",
     ),

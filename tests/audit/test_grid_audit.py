@@ -17,8 +17,12 @@ def leaks(folder, seed):
     return [(how, who) for how, who in claims if 1 <= rows.eval(who).sum() <= 10], len(views)
 
 
+# In the last three, the bands of two nested problems fall so that narrower ones would leak.
+SEEDS = (*range(8), 37, 77, 100)
+
+
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])]
 )
 def test_no_count_of_one_to_ten_can_be_worked_out(tmp_path, seed):
     found, problems = leaks(tmp_path, seed)
@@ -35,6 +39,10 @@ RULES = {
     "the raised floor": (
         [(gate, "hidden_up_to", lambda k, _: k)],
         {"a cell of Table 1", "a problem's count", "a period's count", "a subgroup's count"},
+    ),
+    "the wider bands": (
+        [(gate.Gate, "_width", lambda self, _: self.k)],
+        {"a problem's count", "a period's count"},
     ),
     "twin problems": (
         [
@@ -57,7 +65,7 @@ def test_the_audit_finds_a_small_count_when_a_rule_is_switched_off(tmp_path, mon
     for patch in patches:
         monkeypatch.setattr(*patch)
     found = set()
-    for seed in range(8):
+    for seed in SEEDS:
         found |= {how for how, _ in leaks(tmp_path, seed)[0]}
         if expected <= found:
             return

@@ -15,7 +15,7 @@ SMALLEST_BAND = 10
 
 @dataclass(frozen=True)
 class Gate:
-    """`k` is the width of a band. Groups are judged by their people, never by their rows."""
+    """`k` is the narrowest band's width. Groups are judged by their people, never their rows."""
 
     k: int = SMALLEST_BAND
     divides_people: bool = False
@@ -25,8 +25,16 @@ class Gate:
             raise ValueError(f"The band width must be a multiple of {SMALLEST_BAND}.")
 
     def band(self, count: int) -> int | None:
-        """Hide 0 to k; report k + 1 to 2k as 1.5k, and so on."""
-        return None if count <= self.k else (int(count) - 1) // self.k * self.k + self.k // 2
+        """Hide 0 to k, and report the middle of the band for the rest: k + 1 to 2k is 1.5k."""
+        return None if count <= self.k else self.upper_edge(count) - self._width(count) // 2
+
+    def _width(self, count: int) -> int:
+        """Where people are divided, bands past the floor are as wide as it is.
+
+        A whole less its parts' bands may cap a hidden part at a little under that width, and a
+        nested problem may prove it not empty. Together they must not read 1 to k.
+        """
+        return self.floor if count > self.floor else self.k
 
     @property
     def floor(self) -> int:
@@ -69,10 +77,11 @@ class Gate:
 
     def lower_edge(self, count: int) -> int:
         """The smallest count in the same band. A rule that reads it tells no more than the band."""
-        return 0 if count <= self.k else (int(count) - 1) // self.k * self.k + 1
+        return 0 if count <= self.k else self.upper_edge(count) - self._width(count) + 1
 
     def upper_edge(self, count: int) -> int:
-        return self.band_or_half(count) + self.k // 2
+        width = self._width(count)
+        return max(-(-int(count) // width), 1) * width
 
     def passes(self, person: NDArray[np.int64], outcome: NDArray[np.bool_]) -> bool:
         return min(count_people(person[outcome]), count_people(person[~outcome])) > self.k

@@ -187,10 +187,9 @@ def _least(group: Group, gate: Gate) -> int:
 
 
 def _for_tables(group: Group, gate: Gate) -> Gate:
-    """Where groups add up, two ways to one cell could narrow it. So theirs have wider bands."""
-    if group.name == TARGET or not gate.divides_people:
-        return gate
-    return gate.doubled
+    """Where people are divided, narrower bins would add up to more than the totals' bands tell."""
+    is_random_part = (group.name, group.rows) == (TARGET, "test")
+    return gate.doubled if gate.divides_people and not is_random_part else gate
 
 
 def _spans(

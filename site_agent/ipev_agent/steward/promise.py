@@ -10,8 +10,8 @@ from ipev_protocol.study.questions import hidden_up_to
 from ipev_protocol.trust.signing import fingerprint
 
 PROMISE = (
-    "No patient row leaves. Counts of people leave only in bands of {k}, and 0 to {floor} are "
-    "hidden. Further rules guard against working out a count of 1 to {k} from one study's "
+    "No patient row leaves. Counts of people leave only in bands of {floor}, and 0 to {floor} "
+    "are hidden. Further rules guard against working out a count of 1 to {k} from one study's "
     "releases. They are audited, but they are not a proof."
 )
 RISKS = (
@@ -29,7 +29,7 @@ def what_leaves(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
     planned = (f"{steps[name]:,} × {kind.contents}" for name, kind in KINDS.items() if steps[name])
     yield f"Releases, at most: {'; '.join(planned)}."
     yield (
-        f"Counts, where {floor + 1} to {floor + k} people all read {floor + k // 2}: those left "
+        f"Counts, where {floor + 1} to {2 * floor} people all read {3 * floor // 2}: those left "
         "after each rule, with and without the outcome, and by age group, sex and subgroup. Also "
         "the average and spread of age and of time on record."
     )

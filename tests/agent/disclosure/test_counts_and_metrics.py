@@ -29,6 +29,13 @@ def test_bands_at_their_boundaries():
     assert [Gate().lower_edge(n) for n in (10, 11, 20, 21)] == [0, 11, 11, 21]
 
 
+def test_bands_are_twice_as_wide_where_people_are_divided():
+    gate, counts = Gate(divides_people=True), (10, 11, 20, 21, 40, 41)
+    assert [gate.band(n) for n in counts] == [None, 15, 15, 30, 30, 50]
+    assert [gate.lower_edge(n) for n in counts] == [0, 11, 11, 21, 21, 41]
+    assert [gate.upper_edge(n) for n in counts] == [10, 20, 20, 40, 40, 60]
+
+
 @pytest.mark.parametrize("k", [10, 30])
 def test_every_pair_of_bands_leaves_at_least_k_differences(k):
     counts = defaultdict(list)

@@ -64,11 +64,13 @@ def test_the_table_reaches_as_far_as_the_gate_allows():
     assert group.outcome[expit(log_odds) > furthest + 0.1].sum() <= 10
 
 
-@pytest.mark.parametrize(("name", "remainder"), [("target", 5), ("women", 0)])
-def test_where_groups_add_up_their_tables_have_wider_bands(name, remainder):
+@pytest.mark.parametrize(("name", "rows"), [("target", "all"), ("women", "all"), ("women", "test")])
+def test_where_groups_add_up_their_tables_have_wider_bands(name, rows):
     group, log_odds = sample(5000, 800)
-    found = evaluate(replace(group, name=name), log_odds, divides=True).performance.calibration
-    assert {each.events % 10 for each in (*found.risk_table, *found.by_age_and_sex)} == {remainder}
+    found = evaluate(
+        replace(group, name=name, rows=rows), log_odds, divides=True
+    ).performance.calibration
+    assert {each.events % 10 for each in (*found.risk_table, *found.by_age_and_sex)} == {0}
 
 
 def test_a_group_that_is_too_small_for_wider_bands_has_metrics_and_no_tables():

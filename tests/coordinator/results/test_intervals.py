@@ -40,7 +40,7 @@ def cell_of(size, seed, days, rates):
     group = replace(cases.group, reweighting=cases.reweighting(cases.group))
     released = evaluate(group, log_odds_of(people, days)[group.person], recalibrate=False)
     body = SimpleNamespace(evaluations=[released], feature_use=None)
-    return measure(body, 10, 10)["target", "all", False]
+    return measure(body, 10)["target", "all", False]
 
 
 @pytest.mark.parametrize(

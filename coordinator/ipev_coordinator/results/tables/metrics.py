@@ -11,7 +11,6 @@ from ipev_protocol.releases.evaluations import Calibration, Evaluation, RiskBin
 from ipev_protocol.releases.follow_up import TOO_FEW_FOLLOWED, CorrectedRisk, log_odds_variance
 from ipev_protocol.releases.kinds import Development, Validation
 from ipev_protocol.releases.values import significant
-from ipev_protocol.study.questions import TARGET
 
 
 class Metric(NamedTuple):
@@ -86,17 +85,18 @@ def read_metrics(**parts: object) -> dict[str, float]:
     return {name: getattr(parts[part], field) for name, part, field in _SOURCES if parts.get(part)}
 
 
-def measure(body: Development | Validation, k: int, floor: int) -> Measurements:
+def measure(body: Development | Validation, width: int) -> Measurements:
+    """`width` is that of the site's bands."""
     use = read_metrics(use=body.feature_use)
     return {
         (evaluation.group, evaluation.rows, recalibrated): use
-        | _values(evaluation, recalibrated, k, floor)
+        | _values(evaluation, recalibrated, width)
         for evaluation in body.evaluations
         for recalibrated in (False, True)
     }
 
 
-def _values(evaluation: Evaluation, recalibrated: bool, k: int, floor: int) -> dict[str, Any]:
+def _values(evaluation: Evaluation, recalibrated: bool, width: int) -> dict[str, Any]:
     values: dict[str, Any] = {"patients": evaluation.patients, "events": evaluation.events}
     performance = evaluation.performance
     if performance is None:
@@ -104,16 +104,16 @@ def _values(evaluation: Evaluation, recalibrated: bool, k: int, floor: int) -> d
             return values | {"status": TOO_FEW_FOLLOWED}
         # A site gives no reason. The counts show one, and `cells` tells the others apart.
         others = (evaluation.patients or 0) - (evaluation.events or 0)
-        is_small = not evaluation.events or others <= floor
+        is_small = not evaluation.events or others <= width
         return values | {"status": "too_few_patients" if is_small else "revealing"}
     calibration = performance.recalibrated if recalibrated else performance.calibration
     if calibration is None:
         return values | {"status": "not_estimable"}
     parts = {"discrimination": performance.discrimination} if recalibrated else vars(performance)
     drop_out = evaluation.drop_out if isinstance(evaluation.drop_out, CorrectedRisk) else None
-    observed, width = None, k if evaluation.group == TARGET else floor
+    observed = None
     if rows := _class_sizes(evaluation, performance.calibration.risk_table, width):
-        observed = _observed(*rows, drop_out, calibration.mean_risk, k)
+        observed = _observed(*rows, drop_out, calibration.mean_risk, width)
         if calibration.at_thresholds:
             counts = [[*dict(each).values(), *rows[::-1]] for each in calibration.at_thresholds]
             values["at_thresholds"] = np.array(counts, dtype=float)

@@ -57,7 +57,7 @@ class Network:
         self.band_widths[release.site] = release.k
         self.floors[release.site] = hidden_up_to(release.k, self.divides_people)
         if isinstance(body, Development | Validation):
-            self.measurements[receipt.digest] = measure(body, release.k, self.floors[release.site])
+            self.measurements[receipt.digest] = measure(body, self.floors[release.site])
             self.feature_use[receipt.digest] = body.feature_use
         if not isinstance(body, Validation):
             self.bodies[receipt.digest] = body

@@ -9,14 +9,14 @@ from ipev_protocol.study.cohorts import Subset
 
 
 def data_quality(network: Network) -> pd.DataFrame:
-    """`people` is a band of 2k, out of the target's `of_people`, which is a band of k.
+    """`people` is a band of 2k, out of the target's `of_people`, which is banded as all counts are.
 
     Where the bands cannot tell the flawed from everyone, the two are equal. A flaw that is counted
     over the whole site has no `of_people`.
     """
     records = {}
     for step, summary in network.finished("describe", Summary):
-        target, k = network.study.named_targets[step.problem.target], network.band_widths[step.site]
+        target, k = network.study.named_targets[step.problem.target], network.floors[step.site]
         # A whole cohort is examined before anyone is left out for a flaw.
         is_part = network.study.sample or isinstance(target, Subset)
         counts = [each.patients for each in summary.attrition[:1]] if is_part else summary.inclusion
