@@ -18,7 +18,7 @@ from benchmarks.lasso_matrix import claims_matrix
 from benchmarks.measuring import allocated_megabytes, least_seconds
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.evaluation.scoring import score_models
-from ipev_agent.learning.develop import Developed, develop_model
+from ipev_agent.learning.develop import Developed, develop_models
 from ipev_agent.rows.covariates import Covariates
 from ipev_agent.rows.splits import split_people
 from ipev_protocol.study.definition import StudyDraft
@@ -50,18 +50,18 @@ class Rows:
     def develop(self, name: str, grid: dict, design: str = "none") -> Developed:
         """The design `none` makes one fit, as a bare library does."""
         person = np.arange(len(self.outcome))
-        return develop_model(
+        return develop_models(
             self.covariates,
             person,
             self.outcome,
-            split_people(person, self.outcome, Design.model_validate(design), 0, 1),
+            [split_people(person, self.outcome, Design.model_validate(design), 0, 1)],
             study=StudyDraft.model_construct(),
             learner=Learner(name=name, grid=grid),
             feature_set="all",
             superset=None,
             gate=Gate(),
             threads=1,
-        )
+        )[0]
 
     def score(self, developed: Developed) -> np.ndarray:
         return next(score_models([developed.model], self.covariates))

@@ -1,6 +1,6 @@
-"""Develops one model on one split. Test rows are never read."""
+"""Develops one learner's models on one feature set. No fit gives its test rows any weight."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -28,6 +28,8 @@ from ipev_protocol.study.features import AGE, FEMALE
 from ipev_protocol.study.learners import Learner
 from ipev_protocol.study.models import LinearModel, TreeModel
 
+SHARE_PASSES = ("lasso",)  # These learners fit several splits at once, with `fit_all`.
+
 
 @dataclass(frozen=True, eq=False)
 class Developed:
@@ -39,11 +41,11 @@ class Developed:
     held_out_log_odds: np.ndarray
 
 
-def develop_model(
+def develop_models(
     covariates: Covariates,
     person: np.ndarray,
     outcome: np.ndarray,
-    split: Split,
+    splits: Sequence[Split],
     *,
     study: StudyDraft,
     learner: Learner,
@@ -52,49 +54,72 @@ def develop_model(
     gate: Gate,
     threads: int,
     drop_out_weight: float = 1,
-) -> Developed:
-    """Return a model that is ready to release. Rows must be in order of person."""
-    _require_enough(person, outcome, split, gate)
-    counts = count_columns(covariates.values, outcome, split)
-    eligible = eligible_columns(covariates.values, person, outcome, split, counts, gate)
+) -> list[Developed]:
+    """Return a model for each split, ready to release. Rows must be in order of person."""
+    for split in splits:
+        _require_enough(person, outcome, split, gate)
+    tasks, usable = [], []
+    for split in splits:
+        counts = count_columns(covariates.values, outcome, split)
+        eligible = eligible_columns(covariates.values, person, outcome, split, counts, gate)
+        offered, features = _offered(covariates, counts, eligible, study, superset, feature_set)
+        _require_features(features, feature_set, gate)
+        usable.append(features)
+        tasks.append(
+            Task(
+                covariates=covariates,
+                person=person,
+                outcome=outcome,
+                split=split,
+                counts=counts,
+                offered=offered,
+                eligible=eligible,
+                study=study,
+                features=study.features_of(feature_set),
+                learner=learner,
+                gate=gate,
+                threads=threads,
+                drop_out_weight=drop_out_weight,
+                most_variables=study.parsimonious if feature_set == PARSIMONIOUS_SET else None,
+            )
+        )
+    return [
+        Developed(fitted.model, release_tuning(fitted.tuning), features, fitted.held_out_log_odds)
+        for fitted, features in zip(_fit(tasks, feature_set), usable, strict=True)
+    ]
+
+
+def _offered(
+    covariates: Covariates,
+    counts: Counts,
+    eligible: np.ndarray,
+    study: StudyDraft,
+    superset: frozenset[int] | None,
+    feature_set: str,
+) -> tuple[np.ndarray, int]:
+    """The feature set's columns in each fit, and how many of its features the final fit can use."""
     if feature_set in SELECTED_SETS:
         listed = _listed_columns(covariates, counts, eligible, study, superset, feature_set)
         usable = len(listed_ids(covariates, listed[-1] & eligible[-1], study.selection))
-        offered = listed | (covariates.concepts == 0)
-        if not usable:  # What is left would be a model of demographics under another name.
-            raise StepError(
-                Code.EMPTY_FEATURE_SET,
-                f"The feature set {feature_set} has no feature that this site can use. "
-                "Relax the study's selection thresholds, or use the feature set all.",
-            )
-    else:
-        wanted = np.isin(covariates.ids, (AGE, FEMALE)) | (feature_set != AGE_SEX_SET)
-        offered = np.broadcast_to(wanted, eligible.shape)
-        usable = int((offered & eligible)[-1].sum())
-        if not usable:
-            raise StepError(
-                Code.TOO_FEW_PATIENTS,
-                f"No feature has more than {gate.k} people with and without the outcome among "
-                "both its carriers and the rest. Use a wider cohort or a commoner outcome.",
-            )
-    task = Task(
-        covariates=covariates,
-        person=person,
-        outcome=outcome,
-        split=split,
-        counts=counts,
-        offered=offered,
-        eligible=eligible,
-        study=study,
-        features=study.features_of(feature_set),
-        learner=learner,
-        gate=gate,
-        threads=threads,
-        drop_out_weight=drop_out_weight,
-        most_variables=study.parsimonious if feature_set == PARSIMONIOUS_SET else None,
+        return listed | (covariates.concepts == 0), usable
+    wanted = np.isin(covariates.ids, (AGE, FEMALE)) | (feature_set != AGE_SEX_SET)
+    return np.broadcast_to(wanted, eligible.shape), int((wanted & eligible[-1]).sum())
+
+
+def _require_features(usable: int, feature_set: str, gate: Gate) -> None:
+    if usable:
+        return
+    if feature_set in SELECTED_SETS:  # What is left is demographics under another name.
+        raise StepError(
+            Code.EMPTY_FEATURE_SET,
+            f"The feature set {feature_set} has no feature that this site can use. "
+            "Relax the study's selection thresholds, or use the feature set all.",
+        )
+    raise StepError(
+        Code.TOO_FEW_PATIENTS,
+        f"No feature has more than {gate.k} people with and without the outcome among "
+        "both its carriers and the rest. Use a wider cohort or a commoner outcome.",
     )
-    fitted = _fit(task, feature_set)
-    return Developed(fitted.model, release_tuning(fitted.tuning), usable, fitted.held_out_log_odds)
 
 
 def _require_enough(person: np.ndarray, outcome: np.ndarray, split: Split, gate: Gate) -> None:
@@ -130,13 +155,13 @@ def _listed_columns(
     return np.array([listed_under(covariates, ids, selection) for ids in lists])
 
 
-def _fit(task: Task, feature_set: str) -> Fitted:
-    name = task.learner.name
-    fit: Callable[[Task], Fitted] = fit_baseline
+def _fit(tasks: list[Task], feature_set: str) -> list[Fitted]:
+    name = tasks[0].learner.name
     try:
-        if feature_set != AGE_SEX_SET:
-            fit = import_module(f"ipev_agent.learning.learners.{name}").fit
-        return fit(task)
+        if feature_set == AGE_SEX_SET:
+            return [*map(fit_baseline, tasks)]
+        learner = import_module(f"ipev_agent.learning.learners.{name}")
+        return learner.fit_all(tasks) if name in SHARE_PASSES else [*map(learner.fit, tasks)]
     except (ValueError, ArithmeticError, ImportError) as error:
         # A library's message may quote a patient's value, so only its kind is kept.
         raise StepError(

@@ -1,7 +1,7 @@
 """Applies models to a study's snapshot, many at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import islice
@@ -56,9 +56,6 @@ class Predictor:
         self._carriers: dict[tuple[str, str, FeatureSettings], Carriers] = {}
         self.covariates = lru_cache(MATRICES_KEPT_OPEN)(self._load_covariates)
 
-    def of_model(self, model: Model, target: str) -> Scored:
-        return next(self._score_together([model], target))
-
     def of_step(self, step: Step, upcoming: list[Step]) -> list[Scored]:
         """Score the next steps' models along with these, since one product serves them all."""
         needed = _sources(step)
@@ -73,7 +70,7 @@ class Predictor:
             for source, model in models.items():
                 together[source.key.target, model.features][source] = model
             for (target, _), alike in together.items():
-                scores = self._score_together([*alike.values()], target)
+                scores = self.of_models([*alike.values()], target)
                 self._scored.update(zip(alike, scores, strict=True))
         return [self._scored[source] for source in needed]
 
@@ -92,7 +89,8 @@ class Predictor:
             scored.with_flags[group] = Predictions(entries, scored.log_odds[group], combination)
         return scored.with_flags[group]
 
-    def _score_together(self, models: list[Model], target: str) -> Iterator[Scored]:
+    def of_models(self, models: Sequence[Model], target: str) -> Iterator[Scored]:
+        """They share their feature definitions."""
         features, groups = models[0].features, self._cohorts(target)
         scores = [score_models(models, self.covariates(target, features, it)) for it in groups]
         for model, *log_odds in zip(models, *scores, strict=True):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +20,11 @@ from ipev_agent.disclosure.masks import derived_key, public_half
 from ipev_agent.disclosure.models import release_tuning
 from ipev_agent.disclosure.proposals import propose
 from ipev_agent.disclosure.summaries import release_names, release_summary
-from ipev_agent.learning.develop import develop_model
 from ipev_agent.learning.network.offer import offered_features
 from ipev_agent.rows.covariates import Covariates
 from ipev_agent.rows.people import first_rows
 from ipev_agent.steps import inputs
+from ipev_agent.steps.developer import Developer
 from ipev_agent.steps.extraction import flaws_among
 from ipev_agent.steps.lanes import Training
 from ipev_agent.steps.precedents import History, Precedents
@@ -37,7 +37,6 @@ from ipev_agent.steps.study_rows import PlacedGroup, ProblemRows
 from ipev_agent.store.outbox import Basis
 from ipev_protocol.errors import Code, StepError
 from ipev_protocol.planning.model_key import ModelKey
-from ipev_protocol.planning.plan import LASSO
 from ipev_protocol.planning.step import Round, Step
 from ipev_protocol.releases.evaluations import Evaluation
 from ipev_protocol.releases.follow_up import FollowUp
@@ -51,7 +50,7 @@ from ipev_protocol.releases.kinds import (
 )
 from ipev_protocol.releases.rounds import NetworkModel, Offer, Roster, Share, Steering
 from ipev_protocol.study.cohorts import Cohort
-from ipev_protocol.study.definition import SUPERSETS, Study
+from ipev_protocol.study.definition import Study
 from ipev_protocol.study.designs import Design
 from ipev_protocol.study.features import FeatureSettings
 from ipev_protocol.study.problems import Problem
@@ -96,6 +95,7 @@ class StepRunner:
         self._names = cache(self._concept_names)
         self._rows = lru_cache(1)(self._load_rows)
         self._matrix = lru_cache(3)(self._population_matrix)
+        self._developer = lru_cache(1)(self._new_developer)
 
     def serves(self, source: CdmSource, k: int) -> bool:
         return (source, k) == (self._source, self._gate.k)
@@ -178,31 +178,9 @@ class StepRunner:
         return Proposal(chi_square=chi_square, pnf=pnf, names=names)
 
     def _develop(self, step: Step) -> Development:
-        study, key, design = self.study, _key(step), _design(step)
-        shared = key.feature_set in SUPERSETS
-        superset = (
-            inputs.superset(step.inputs["proposals"], key.feature_set, self._read)
-            if shared
-            else None
-        )
-        rows, features = self._large_enough(step), inputs.features_of(study, key)
-        rows.require_distinct(design)
-        split, matrix = rows.split(design, step.repeat), self._matrix(step.problem, features)
-        developed = develop_model(
-            matrix,
-            rows.target.person,
-            rows.target.outcome,
-            split,
-            study=study,
-            learner=next((each for each in study.models if each.name == key.model), LASSO),
-            feature_set=key.feature_set,
-            superset=superset,
-            gate=self._gate,
-            threads=self._source.threads or os.cpu_count() or 1,
-            drop_out_weight=rows.whole[0].group.reweighting.weight,
-        )
-        model = developed.model
-        scored = self._predictor.of_model(model, key.target)
+        self._large_enough(step).require_distinct(_design(step))
+        developed, scored = self._developer(step.problem).model_of(step)
+        model, features = developed.model, developed.model.features
         concepts = self._concepts(step, features, model.covariate_ids)
         return Development(
             model=model,
@@ -384,7 +362,16 @@ class StepRunner:
 
     def _load_rows(self, problem: Problem) -> ProblemRows:
         self._matrix.cache_clear()
+        self._developer.cache_clear()
         return self._precedents.rows(problem)
+
+    def _new_developer(self, problem: Problem) -> Developer:
+        matrix, threads = (
+            partial(self._matrix, problem),
+            self._source.threads or os.cpu_count() or 1,
+        )
+        rows = self._rows(problem)
+        return Developer(self.study, rows, matrix, self._predictor, self._read, self._gate, threads)
 
     def _population_matrix(self, problem: Problem, features: FeatureSettings) -> Covariates:
         kept = self._rows(problem).target.population.rows

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -43,11 +42,6 @@ class PlacedGroup:
     stand_in: Counts | None
 
 
-class _Division(NamedTuple):
-    split: Split
-    groups: list[PlacedGroup]
-
-
 class ProblemRows:
     """The same outcome's rows that have been described bind these.
 
@@ -71,7 +65,8 @@ class ProblemRows:
         self._cohorts = study.cohorts_scored(problem.target)
         self._outcome_rows = snapshot.cohort(study.outcomes[problem.outcome])
         self.target = self._cases(TARGET)
-        self._divisions: dict[tuple[Design, int], _Division] = {}
+        self._divisions: dict[tuple[Design, int], list[PlacedGroup]] = {}
+        self._splits: dict[tuple[Design, int], Split] = {}
 
     @cached_property
     def subgroups(self) -> dict[str, np.ndarray]:
@@ -117,7 +112,12 @@ class ProblemRows:
         return replace(group, reweighting=self.target.would_be_reweighting(group))
 
     def split(self, design: Design, repeat: int) -> Split:
-        return self._divided(design, repeat).split
+        if (design, repeat) not in self._splits:
+            people, study = (self.target.person, self.target.outcome), self._study
+            self._splits[design, repeat] = split_people(
+                *people, design, study.seed, repeat, by_id=study.is_grid
+            )
+        return self._splits[design, repeat]
 
     def require_distinct(self, design: Design) -> None:
         """Two models whose training rows differ by a few people would describe those few."""
@@ -138,7 +138,7 @@ class ProblemRows:
 
     def group(self, name: str, rows: Rows, design: Design | None, repeat: int) -> PlacedGroup:
         """`test` rows are of the people whom no model of the split was fitted or tuned on."""
-        placed = self._divided(design, repeat).groups if design and rows != "all" else self.whole
+        placed = self._divided(design, repeat) if design and rows != "all" else self.whole
         return next(each for each in placed if (each.group.name, each.group.rows) == (name, rows))
 
     def rest_of(self, placed: PlacedGroup, design: Design | None, repeat: int) -> np.ndarray | None:
@@ -148,21 +148,18 @@ class ProblemRows:
         members = self.subgroups[placed.group.name][self.target.population.rows]
         return self.group(TARGET, placed.group.rows, design, repeat).kept & ~members
 
-    def _divided(self, design: Design, repeat: int) -> _Division:
+    def _divided(self, design: Design, repeat: int) -> list[PlacedGroup]:
         """Steps come in order of split, so only the latest and its first repeat are kept."""
         if (design, repeat) not in self._divisions:
             division, kept = self._divide(design, repeat), {}
             if repeat > 1:
                 first = kept[design, 1] = self._divided(design, 1)
-                division = division._replace(groups=_counted_as(first.groups, division.groups))
+                division = _counted_as(first, division)
             self._divisions = kept | {(design, repeat): division}
         return self._divisions[design, repeat]
 
-    def _divide(self, design: Design, repeat: int) -> _Division:
-        target, study = self.target, self._study
-        split = split_people(
-            target.person, target.outcome, design, study.seed, repeat, by_id=study.is_grid
-        )
+    def _divide(self, design: Design, repeat: int) -> list[PlacedGroup]:
+        target, split = self.target, self.split(design, repeat)
         held_out = self._within_target("test", split.test, self.whole) if design.test else []
         seen = target.person[~split.test]
         for name, cases in self._validation_targets.items():
@@ -173,7 +170,7 @@ class ProblemRows:
             trained = self._within_target("cv", split.train, earlier, split.fold)
         elif not design.test or self._study.subgroups:
             trained = self._within_target("train", split.train, earlier)
-        return _Division(split, [*held_out, *trained])
+        return [*held_out, *trained]
 
     def _within_target(
         self,

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.evaluation.scoring import score_models
-from ipev_agent.learning.develop import develop_model
+from ipev_agent.learning.develop import develop_models
 from ipev_agent.rows.covariates import Covariates
 from ipev_agent.rows.splits import Split, split_people
 from ipev_protocol.study.analyses import concept_of
@@ -51,15 +51,15 @@ class Cohort:
 
     def develop(self, name="lasso", feature_set="all", superset=None, k=10, threads=1, **study):
         grid = study.pop("grid", SMALL_GRIDS.get(name, {}))
-        return develop_model(
-            *(self.covariates, self.person, self.outcome, self.split),
+        return develop_models(
+            *(self.covariates, self.person, self.outcome, [self.split]),
             study=StudyDraft.model_construct(**study),
             learner=Learner.model_validate({name: grid}),
             feature_set=feature_set,
             superset=superset,
             gate=Gate(k),
             threads=threads,
-        )
+        )[0]
 
     def score(self, model):
         return next(score_models([model], self.covariates))

@@ -85,7 +85,7 @@ def test_the_grid_point_with_the_best_held_out_auroc_wins():
 
 def test_a_lasso_that_does_not_converge_says_so(monkeypatch):
     solve = newton.Solver.solve
-    monkeypatch.setattr(newton.Solver, "solve", lambda *args: solve(*args) and False)
+    monkeypatch.setattr(newton.Solver, "solve", lambda *args: solve(*args) & False)
     with pytest.raises(StepError) as raised:
         simulate().develop()
     assert raised.value.code == Code.NOT_CONVERGED

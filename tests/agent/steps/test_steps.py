@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logit
 
 from ipev_agent.disclosure.gate import Gate
-from ipev_agent.steps import extraction, runner
+from ipev_agent.steps import developer, extraction
 from ipev_agent.steps.snapshot import Snapshot
 from ipev_agent.steps.study_rows import ProblemRows
 from ipev_protocol.errors import Code
@@ -79,7 +79,7 @@ def test_an_unforeseen_error_stays_in_the_log_and_a_retry_mends_it(carried, monk
 
     carried.approved()
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "develop_model", broken)
+        patch.setattr(developer, "develop_models", broken)
         carried.run()
     failed = [step for step in carried.steps() if step.state == "failed"]
     assert [step.code for step in failed] == [Code.INTERNAL_ERROR] * 2

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from ipev_agent.steps import inputs, runner
+from ipev_agent.steps import developer, inputs, runner
 from ipev_agent.steward import actions
 from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.releases.release import FailedAttempt, Retry
@@ -187,13 +187,13 @@ def test_the_default_policy_admits_the_840_model_study(carried):
 
 def test_a_superset_is_the_merge_of_every_contributors_signed_list(carried, monkeypatch):
     merged = []
-    develop = runner.develop_model
+    develop = developer.develop_models
 
     def watched(*rows, superset, **settings):
         merged.append(superset)
         return develop(*rows, superset=superset, **settings)
 
-    monkeypatch.setattr(runner, "develop_model", watched)
+    monkeypatch.setattr(developer, "develop_models", watched)
     carried.approved(feature_sets=["union"])
     carried.run()
     assert merged == [None]  # Only the baseline: the union waits for b.

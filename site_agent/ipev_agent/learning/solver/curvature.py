@@ -5,7 +5,7 @@ columns' correlation comes from a sample of rows and serves several lanes, while
 own exact means and spreads.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 
 from ipev_agent.learning.solver import kernels
 from ipev_agent.learning.solver.blocks import BlockedMatrix
-from ipev_agent.learning.solver.lanes import Lanes, of_lane
+from ipev_agent.learning.solver.lanes import Lanes
 
 # Below this share of a column's mean square, its variance is rounding error.
 _SMALLEST_VARIANCE = 1e-13
@@ -33,7 +33,7 @@ def estimate_curvature(
     sums, squares = state.column_sums(state.curvature, lanes, columns)
     means = sums / state.total_curvature[lanes, None]
     variance = np.maximum(squares - means * sums, _SMALLEST_VARIANCE * squares)
-    weights = reduce(np.add, (of_lane(state.curvature, lane) for lane in lanes))
+    weights = state.curvature_by_row(lanes)
     correlation = _correlation(state.matrix, columns, *_sample(weights, sample_rows))
     return Curvature(means, np.sqrt(np.where(variance > 0, variance, 1.0)), correlation)
 

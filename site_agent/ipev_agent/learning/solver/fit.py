@@ -1,7 +1,9 @@
-"""The solver's entry point: check the problem, set up its lanes, and search."""
+"""The solver's entry point: check the problems, set up their lanes, and search."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +12,7 @@ from scipy import sparse
 from ipev_agent.learning.solver.blocks import BLOCK_ROWS, BlockedMatrix
 from ipev_agent.learning.solver.lanes import Lanes
 from ipev_agent.learning.solver.newton import Solver
-from ipev_agent.learning.solver.search import Search
+from ipev_agent.learning.solver.search import Search, search_together
 
 NEVER_HELD_OUT = -1
 UNUSED = -2
@@ -27,20 +29,9 @@ class LassoFit:
     held_out_losses: np.ndarray  # the weighted mean at each penalty; NaN with no held-out rows
 
 
-def fit_lasso(
-    x: sparse.csr_array,
-    y: np.ndarray,
-    fold: np.ndarray,
-    *,
-    scale: np.ndarray | None = None,
-    allowed: np.ndarray | None = None,
-    class_weights: tuple[float, float] = (1.0, 1.0),
-    penalties: ArrayLike | None = None,
-    max_variables: int | None = None,
-    refit: bool = True,
-    threads: int = 1,
-) -> LassoFit:
-    """Fit LASSO logistic regression, with the penalty that predicts held-out rows best.
+@dataclass(frozen=True, eq=False)
+class Lasso:
+    """LASSO logistic regression, with the penalty that predicts held-out rows best.
 
     fold: for each row, the lane (0 to F-1) that holds it out, NEVER_HELD_OUT or UNUSED. Lane F
         is the final fit, on all used rows. With F = 0 the fit is at the path's last penalty.
@@ -51,40 +42,93 @@ def fit_lasso(
     max_variables: end the path where the final fit would have more nonzero coefficients.
     refit: if false, F must be 1, and lane 0 is the final fit.
     """
-    x, y, fold = sparse.csr_array(x), np.asarray(y, bool), np.asarray(fold)
-    if not y.shape == fold.shape == x.shape[:1] or fold.min(initial=0) < UNUSED:
-        raise ValueError("y and fold need one entry for each row of x, and no fold is below -2.")
-    folds = int(fold.max(initial=NEVER_HELD_OUT)) + 1
-    if not refit and folds != 1:
-        raise ValueError("refit=False needs exactly one held-out fold.")
-    if not folds and penalties is None and max_variables is None:
-        raise ValueError("With no held-out rows to choose a penalty, give the penalties.")
-    if max_variables is not None and max_variables < 0:
-        raise ValueError("max_variables cannot be negative.")
-    used = np.flatnonzero(fold != UNUSED)
-    y, fold = y[used], fold[used]
-    weight = _row_weights(y, class_weights)
-    lane_weights = [weight * (fold != lane) for lane in range(folds + refit)]
-    if not all(own[y].any() and own[~y].any() for own in lane_weights):
-        raise ValueError("The training rows of every fold need both events and non-events.")
-    scale, allowed = _column_settings(scale, allowed, (folds + 1, x.shape[1]))
-    path = None if penalties is None else _checked_path(penalties)
+
+    y: np.ndarray
+    fold: np.ndarray
+    scale: np.ndarray | None = None
+    allowed: np.ndarray | None = None
+    class_weights: tuple[float, float] = (1.0, 1.0)
+    penalties: ArrayLike | None = None
+    max_variables: int | None = None
+    refit: bool = True
+
+
+class _Checked(NamedTuple):
+    """`scale` and `allowed` have a row for each lane."""
+
+    fold: np.ndarray
+    signed_weight: np.ndarray  # Negative for an event, and zero for an unused row.
+    scale: np.ndarray
+    allowed: np.ndarray
+    path: np.ndarray | None
+    max_variables: int | None
+
+
+def fit_lasso(
+    x: sparse.csr_array, y: np.ndarray, fold: np.ndarray, *, threads: int = 1, **settings: Any
+) -> LassoFit:
+    """`settings` are those of `Lasso`."""
+    return fit_together(x, [Lasso(y, fold, **settings)], threads)[0]
+
+
+def fit_together(x: sparse.csr_array, lassos: Sequence[Lasso], threads: int = 1) -> list[LassoFit]:
+    """Each fit is what it would be alone, to within the tolerances. Unused rows are not read."""
+    x = sparse.csr_array(x)
+    checked = [_checked(lasso, x.shape) for lasso in lassos]
+    used = np.flatnonzero(np.any([each.fold != UNUSED for each in checked], axis=0))
+    checked = [
+        it._replace(fold=it.fold[used], signed_weight=it.signed_weight[used]) for it in checked
+    ]
+    allowed = np.vstack([each.allowed for each in checked])
+    lanes = np.split(np.arange(len(allowed)), np.cumsum([len(it.allowed) for it in checked])[:-1])
 
     threads = threads if len(used) > BLOCK_ROWS else 1
     with ThreadPoolExecutor(threads) as pool:
         matrix = BlockedMatrix(x, used, threads, pool.map if threads > 1 else map)
-        solver = Solver(
-            Lanes(matrix, y, lane_weights), scale[: folds + refit], allowed[: folds + refit]
-        )
-        search = Search(solver, y, fold, weight, max_variables)
-        search.follow(path)
-        best = search.finish()
-    held_out_score = np.full(x.shape[0], np.nan)
-    held_out_score[used[search.held_out]] = search.held_out_score()
+        state = Lanes(matrix, _lane_weights(checked), np.flatnonzero(allowed.any(axis=0)))
+        solver = Solver(state, np.vstack([each.scale for each in checked]), allowed)
+        searches = [
+            Search(solver, own, each.signed_weight, each.fold, each.path, each.max_variables)
+            for own, each in zip(lanes, checked, strict=True)
+        ]
+        search_together(solver, searches)
+    return [_outcome_of(search) for search in searches]
+
+
+def _checked(lasso: Lasso, shape: tuple[int, int]) -> _Checked:
+    y, fold = np.asarray(lasso.y, bool), np.asarray(lasso.fold)
+    if not y.shape == fold.shape == shape[:1] or fold.min(initial=0) < UNUSED:
+        raise ValueError("y and fold need one entry for each row of x, and no fold is below -2.")
+    folds = int(fold.max(initial=NEVER_HELD_OUT)) + 1
+    if not lasso.refit and folds != 1:
+        raise ValueError("refit=False needs exactly one held-out fold.")
+    if not folds and lasso.penalties is None and lasso.max_variables is None:
+        raise ValueError("With no held-out rows to choose a penalty, give the penalties.")
+    if lasso.max_variables is not None and lasso.max_variables < 0:
+        raise ValueError("max_variables cannot be negative.")
+    is_used, lanes, weight = fold != UNUSED, folds + lasso.refit, np.zeros(len(y))
+    weight[is_used] = _row_weights(y[is_used], lasso.class_weights)
+    for in_class in (fold[is_used & y], fold[is_used & ~y]):
+        if not all((in_class != lane).any() for lane in range(lanes)):
+            raise ValueError("The training rows of every fold need both events and non-events.")
+    scale, allowed = _column_settings(lasso.scale, lasso.allowed, (folds + 1, shape[1]))
+    path = None if lasso.penalties is None else _checked_path(lasso.penalties)
+    signed_weight = np.where(y, -weight, weight)
+    return _Checked(fold, signed_weight, scale[:lanes], allowed[:lanes], path, lasso.max_variables)
+
+
+def _lane_weights(checked: Sequence[_Checked]) -> list[np.ndarray]:
+    return [it.signed_weight * (it.fold != lane) for it in checked for lane in range(len(it.scale))]
+
+
+def _outcome_of(search: Search) -> LassoFit:
+    state, final = search.state, search.lanes[-1]
+    held_out_score = np.full(state.matrix.x.shape[0], np.nan)
+    held_out_score[state.matrix.used[search.held_out]] = search.held_out_score()
     return LassoFit(
-        coefficients=solver.state.coefficients[-1].copy(),
-        intercept=float(solver.state.intercept[-1]),
-        penalty=best,
+        coefficients=state.coefficients[final].copy(),
+        intercept=float(state.intercept[final]),
+        penalty=search.best_penalty,
         converged=search.converged,
         held_out_score=held_out_score,
         penalties=np.array(search.penalties),

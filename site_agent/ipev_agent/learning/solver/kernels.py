@@ -6,12 +6,13 @@ Indices are unsigned because numba tests every signed index for being negative.
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from ipev_agent.compiled import compiled
 from ipev_agent.learning.solver.vectors import add, add_to, load, store, times, zeros
 
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
-_ATANH_SERIES = tuple(1 / power for power in range(27, 0, -2))
+_EXP_SERIES = tuple((1 / math.factorial(n + 1), 1 / math.factorial(n)) for n in range(12, -1, -2))
+_ATANH_SERIES = tuple((1 / (2 * n + 3), 1 / (2 * n + 1)) for n in range(12, -1, -2))
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 # Full fastmath would reorder sum_columns' additions into one slow chain.
 _compiled = compiled(fastmath={"contract"}, error_model="numpy")
@@ -79,6 +80,15 @@ def sum_columns(
             add_to(square_sums, place, squares)
 
 
+@register_jitable(fastmath={"contract"})
+def _series(terms: tuple[tuple[float, float], ...], x: float) -> float:
+    """The terms come in pairs, highest first. Odd and even powers do not wait for each other."""
+    odd = even = 0.0
+    for of_odd, of_even in terms:
+        odd, even = odd * (x * x) + of_odd, even * (x * x) + of_even
+    return odd * x + even
+
+
 @_compiled
 def logistic_terms(
     score: np.ndarray,
@@ -94,19 +104,18 @@ def logistic_terms(
     these vectorise and the library's functions do not.
     """
     for i in range(score.size):
-        weight = signed_weight.flat[i]
-        wrongness = score.flat[i] if weight > 0 else -score.flat[i]
-        size = abs(wrongness)
-        small, odds = (size if size < 36.0 else 36.0) / -64, 0.0
-        for term in _EXP_SERIES:
-            odds = odds * small + term
+        size = abs(score.flat[i])
+        odds = _series(_EXP_SERIES, (size if size < 36.0 else 36.0) / -64)
         for _ in range(6):
             odds *= odds
-        ratio, series = odds / (2 + odds), 0.0
-        for term in _ATANH_SERIES:
-            series = series * (ratio * ratio) + term
-        likelier = 1 / (1 + odds)
-        loss.flat[i] = abs(weight) * (2 * ratio * series + (wrongness if wrongness > 0 else 0.0))
+        curvature.flat[i] = odds
+    # In two loops, the processor can work on several rows' chains of products at once.
+    for i in range(score.size):
+        weight, odds = signed_weight.flat[i], curvature.flat[i]
+        wrongness = score.flat[i] if weight > 0 else -score.flat[i]
+        ratio, likelier = odds / (2 + odds), 1 / (1 + odds)
+        log1p = 2 * ratio * _series(_ATANH_SERIES, ratio * ratio)
+        loss.flat[i] = abs(weight) * (log1p + (wrongness if wrongness > 0 else 0.0))
         residual.flat[i] = weight * likelier * (1.0 if wrongness > 0 else odds)
         curvature.flat[i] = abs(weight) * odds * likelier * likelier
     losses = residuals = curvatures = zeros()

@@ -4,6 +4,8 @@ Each model is a lane. Lanes are computed in groups of WIDTH, so that one reading
 serves the whole group. Arrays by row have the shape (groups, rows, WIDTH).
 """
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ _NO_SQUARES = np.zeros((0, WIDTH))
 
 
 class Snapshot(NamedTuple):
+    lanes: np.ndarray
     coefficients: np.ndarray
     intercept: np.ndarray
     gradient: np.ndarray
@@ -24,24 +27,25 @@ class Snapshot(NamedTuple):
 class Lanes:
     """Coefficients, and the loss and derivatives that `evaluate` last found for them."""
 
-    def __init__(self, matrix: BlockedMatrix, y: np.ndarray, weights: list[np.ndarray]) -> None:
-        self.matrix = matrix
-        self.all = np.arange(len(weights))
-        self.all_columns = np.arange(matrix.x.shape[1])
-        groups = -(-len(weights) // WIDTH)
+    def __init__(
+        self, matrix: BlockedMatrix, signed_weights: Sequence[np.ndarray], columns: np.ndarray
+    ) -> None:
+        """An event's weight is negative. Only `columns` are ever read."""
+        self.matrix, self.all, self.columns = matrix, np.arange(len(signed_weights)), columns
         self.signed_weight, self.score, self.residual, self.curvature = (
-            aligned_zeros(groups, len(y), WIDTH) for _ in range(4)
+            aligned_zeros(-(-len(self.all) // WIDTH), len(matrix.used), WIDTH) for _ in range(4)
         )
-        for lane, weight in enumerate(weights):
-            of_lane(self.signed_weight, lane)[:] = np.where(y, -weight, weight)
-        events = np.array([weight[y].sum() for weight in weights])
-        others = np.array([weight[~y].sum() for weight in weights])
+        for first, group in zip(self.all[::WIDTH], self.signed_weight, strict=True):
+            members = signed_weights[first : first + WIDTH]
+            group[:, : len(members)] = np.transpose(members)
+        events = np.array([-np.minimum(weight, 0).sum() for weight in signed_weights])
+        others = np.array([np.maximum(weight, 0).sum() for weight in signed_weights])
         self.total_weight = events + others
         self.intercept = np.log(events / others)
-        self.coefficients = np.zeros((len(weights), len(self.all_columns)))
+        self.coefficients = np.zeros((len(self.all), matrix.x.shape[1]))
         self.gradient = np.zeros_like(self.coefficients)
-        self.loss, self.intercept_gradient, self.total_curvature = np.zeros((3, len(weights)))
-        self.evaluate(self.all, self.all_columns)
+        self.loss, self.intercept_gradient, self.total_curvature = np.zeros((3, len(self.all)))
+        self.evaluate(self.all, columns)
 
     def evaluate(self, lanes: np.ndarray, columns: np.ndarray) -> None:
         """Bring these lanes up to date with their coefficients; the gradient only at `columns`."""
@@ -65,22 +69,33 @@ class Lanes:
         self.loss[lanes], self.intercept_gradient[lanes], self.total_curvature[lanes] = totals.T[:3]
         self.gradient[lanes[:, None], columns] = totals[:, 3:]
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.coefficients.copy(), self.intercept.copy(), self.gradient.copy())
+    def snapshot(self, lanes: np.ndarray) -> Snapshot:
+        return Snapshot(
+            lanes, self.coefficients[lanes], self.intercept[lanes], self.gradient[lanes]
+        )
 
-    def restore(self, snapshot: Snapshot) -> None:
-        self.coefficients[:], self.intercept[:] = snapshot.coefficients, snapshot.intercept
-        self.evaluate(self.all, self.all_columns)
+    def restore(self, *snapshots: Snapshot) -> None:
+        for lanes, coefficients, intercept, gradient in snapshots:
+            self.coefficients[lanes], self.intercept[lanes] = coefficients, intercept
+            self.gradient[lanes] = gradient
+        self.evaluate(np.hstack([each.lanes for each in snapshots]), self.columns[:0])
 
     def extrapolate(self, earlier: Snapshot, share: float) -> None:
         """Go on by this share of the way come since `earlier`, without reading the matrix.
 
         The gradient is then a forecast, and the loss is infinite until the next `evaluate`.
         """
-        self.coefficients += share * (self.coefficients - earlier.coefficients)
-        self.intercept += share * (self.intercept - earlier.intercept)
-        self.gradient += share * (self.gradient - earlier.gradient)
-        self.loss[:] = np.inf
+        lanes = earlier.lanes
+        self.coefficients[lanes] += share * (self.coefficients[lanes] - earlier.coefficients)
+        self.intercept[lanes] += share * (self.intercept[lanes] - earlier.intercept)
+        self.gradient[lanes] += share * (self.gradient[lanes] - earlier.gradient)
+        self.loss[lanes] = np.inf
+
+    def curvature_by_row(self, lanes: np.ndarray) -> np.ndarray:
+        """Summed over these lanes."""
+        is_chosen = np.isin(np.arange(len(self.curvature) * WIDTH), lanes).reshape(-1, WIDTH)
+        groups = zip(self.curvature, is_chosen.astype(float), strict=True)
+        return reduce(np.add, (np.einsum("rl,l->r", it, own) for it, own in groups if own.any()))
 
     def column_sums(self, by_row: np.ndarray, lanes: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Σ by_row × x and Σ by_row × x², in the shape (2, lanes, columns)."""
@@ -101,7 +116,3 @@ class Lanes:
         intercept[:count] = self.intercept[members]
         coefficients[:, :count] = self.coefficients[members, nonzero].T
         return intercept, nonzero, coefficients
-
-
-def of_lane(by_row: np.ndarray, lane: int) -> np.ndarray:
-    return by_row[lane // WIDTH, :, lane % WIDTH]

@@ -1,4 +1,4 @@
-"""Solve every lane at one penalty, by proximal Newton steps on a working set of columns."""
+"""Solve each lane at its penalty, by proximal Newton steps on a working set of columns."""
 
 import numpy as np
 
@@ -25,7 +25,9 @@ class Solver:
         # Identical columns have identical sums under random row weights. One of them is enough.
         probe = np.abs(state.signed_weight)
         probe *= np.random.default_rng(0).uniform(0.5, 1.5, (probe.shape[1], 1))
-        sums, squares = state.column_sums(probe, state.all, state.all_columns)
+        sums, squares = np.zeros((2, *allowed.shape))
+        found = state.column_sums(probe, state.all, state.columns)
+        sums[:, state.columns], squares[:, state.columns] = found
         allowed = allowed & (squares > 0)
         self.factor = np.full(allowed.shape, _BARRED)
         for lane in state.all:
@@ -41,28 +43,30 @@ class Solver:
         real = (gradient > self.rounding[lane]) & (self.factor[lane] < _BARRED)
         return float((gradient / self.factor[lane])[real].max(initial=0.0))
 
-    def solve(self, penalty: float, tolerance: float) -> bool:
-        """Whether the optimality conditions now hold on all columns, in every lane."""
+    def solve(self, wanted: np.ndarray, penalty: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+        """For each wanted lane, whether the optimality conditions now hold on all columns.
+
+        `penalty` and `tolerance` have an entry for every lane.
+        """
         state = self.state
-        threshold = penalty * self.factor
+        threshold = penalty[:, None] * self.factor
         setbacks = 0
         for rounds_done in range(MAX_ROUNDS + 1):
-            by_column, worst = self._violations(state.all, np.s_[:, :], threshold)
-            unsolved = state.all[~(worst <= tolerance)]
-            if not len(unsolved):
-                return True
-            if rounds_done == MAX_ROUNDS:
+            by_column, worst = self._violations(wanted, (wanted,), threshold)
+            unsolved = np.flatnonzero(~(worst <= tolerance[wanted]))
+            if not len(unsolved) or rounds_done == MAX_ROUNDS:
                 break
             # Lanes that a shared, sampled Hessian serves badly get a better one, then their own.
-            for lanes in [unsolved] if setbacks < 2 else unsolved[:, None]:
-                columns = self._working_set(lanes, by_column[lanes])
+            for places in [unsolved] if setbacks < 2 else unsolved[:, None]:
+                lanes = wanted[places]
+                columns = self._working_set(lanes, by_column[places])
                 sample_rows = SAMPLE_ROWS_PER_COLUMN * (len(columns) + 100) * 3 ** min(setbacks, 8)
                 curvature = estimate_curvature(state, lanes, columns, sample_rows)
                 setbacks += not self._descend(lanes, columns, threshold, curvature, tolerance)
-                others = np.delete(state.all_columns, columns)
+                others = np.setdiff1d(state.columns, columns, assume_unique=True)
                 gradient, _ = state.column_sums(state.residual, lanes, others)
                 state.gradient[np.ix_(lanes, others)] = gradient
-        return bool(worst.max() <= CLOSE_ENOUGH)
+        return worst <= np.maximum(tolerance[wanted], CLOSE_ENOUGH)
 
     def _violations(
         self, lanes: np.ndarray, cells: tuple, threshold: np.ndarray
@@ -91,15 +95,17 @@ class Solver:
         columns: np.ndarray,
         threshold: np.ndarray,
         curvature: Curvature,
-        tolerance: float,
+        tolerance: np.ndarray,
     ) -> bool:
         """Take steps with one Hessian. Return whether they solved the working set."""
         for steps_taken in range(STEPS_PER_ROUND + 1):
             _, worst = self._violations(lanes, np.ix_(lanes, columns), threshold)
-            moving = np.flatnonzero(worst > tolerance)
+            moving = np.flatnonzero(worst > tolerance[lanes])
             if not len(moving) or steps_taken == STEPS_PER_ROUND:
                 break
-            accuracy = np.maximum(0.3 * tolerance, 0.03 * np.minimum(worst[moving], 1))
+            accuracy = np.maximum(
+                0.3 * tolerance[lanes[moving]], 0.03 * np.minimum(worst[moving], 1)
+            )
             own = curvature._replace(means=curvature.means[moving], spread=curvature.spread[moving])
             self._step(lanes[moving], columns, threshold, own, accuracy)
         return not len(moving)
