@@ -66,7 +66,7 @@ def cut_down(study: Path, outcomes: list[str], repeats: int | None) -> Path:
 
 
 def measure(name: str, options: argparse.Namespace, folder: Path) -> None:
-    network = simulate(name, folder / "cdm", options.people, full=options.full)
+    network = simulate(name, folder / "cdm", options.people, seed=options.seed, full=options.full)
     study = cut_down(network.study, options.outcome, options.repeats)
     samples: Samples = defaultdict(list)
     stop = threading.Event()
@@ -98,6 +98,7 @@ def main() -> None:
     parser.add_argument("studies", nargs="*", default=STUDIES, metavar="STUDY")
     parser.add_argument("--full", action="store_true")
     parser.add_argument("--people", type=int)
+    parser.add_argument("--seed", type=int, default=0, help="of the simulated sites")
     parser.add_argument("--outcome", action="append", default=[], help="keep only these outcomes")
     parser.add_argument("--repeats", type=int, help="for a study that compares designs")
     options = parser.parse_args()

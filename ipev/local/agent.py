@@ -4,19 +4,21 @@ import logging
 import os
 import sys
 import threading
-import time
 from pathlib import Path
 
 from filelock import FileLock
 from numba.core.event import Event, Listener, register
 
 from ipev.local import problems
-from ipev.local.pacing import SHORTEST_SECONDS, pause
+from ipev.local.bell import Bell
 from ipev.local.signals import stopping_on_signals
 from ipev_agent.logs import start_log
 from ipev_agent.loop import Agent
 from ipev_agent.store.site import open_site
 from ipev_protocol.errors import PassingTrouble, Trouble
+
+RETRY_SECONDS = 0.2
+IDLE_SECONDS = 10
 
 
 def _end_with_parent(lock: Path) -> None:
@@ -25,7 +27,7 @@ def _end_with_parent(lock: Path) -> None:
     A pipe would tell the same, but on Windows SciPy cannot load while a thread reads from stdin.
     """
     try:
-        FileLock(lock).acquire(poll_interval=SHORTEST_SECONDS)
+        FileLock(lock).acquire(poll_interval=RETRY_SECONDS)
     finally:
         os._exit(0)
 
@@ -50,7 +52,7 @@ def main(folder: Path, parent_lock: Path) -> None:
         with stopping_on_signals() as stopping, open_site(folder) as site:
             start_log(site.folder.log_file, echo=False)
             logging.getLogger().addHandler(problems.Recorder(folder))
-            _work_while_patient(Agent(site, SHORTEST_SECONDS, stopping))
+            _work_while_patient(Agent(site, RETRY_SECONDS, stopping), Bell(folder))
     except PassingTrouble as error:
         sys.exit(problems.EXIT_STATUS[error.trouble])
     except Exception as error:
@@ -58,20 +60,17 @@ def main(folder: Path, parent_lock: Path) -> None:
         sys.exit(1)
 
 
-def _work_while_patient(agent: Agent) -> None:
+def _work_while_patient(agent: Agent, bell: Bell) -> None:
     """Somebody is waiting for a local run, so a trouble is waited out only for a few tries."""
-    quiet_since = time.monotonic()
     while True:
         try:
-            if agent.run(until_idle=True):
-                quiet_since = time.monotonic()
-                continue
+            agent.run(until_idle=True)
         except PassingTrouble as error:
             # A database may lock an account after a few wrong passwords.
             most_tries = 3 if error.trouble == Trouble.CDM_UNREACHABLE else 4
             if not agent.waits.longest or agent.waits.longest.tries >= most_tries:
                 raise
-        pause(quiet_since)
+        bell.wait(RETRY_SECONDS if agent.waits.longest else IDLE_SECONDS)
 
 
 if __name__ == "__main__":

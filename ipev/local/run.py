@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Event
 
 from filelock import FileLock, Timeout
+from flask import request, request_finished
 from pydantic import ValidationError
 
 from ipev.formats.study_file import read_amendment, read_study
 from ipev.lead.amending import surprises
 from ipev.lead.lead import SETTINGS_FILE, Lead
-from ipev.local.pacing import LONGEST_SECONDS, pause
 from ipev.local.signals import stopping_on_signals
 from ipev.local.sites import LocalSite, sweep_sites
 from ipev.local.temporary import remove_abandoned, temporary_folder
@@ -29,6 +30,8 @@ from ipev_protocol.planning.step import Step
 from ipev_protocol.study.definition import RosterEntry, Study, StudyDraft
 
 log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 2
 
 Steps = dict[str, list[Step]]
 
@@ -163,25 +166,43 @@ def _work_until(
     kinds: Collection[str] = (),
 ) -> None:
     """Keep the agents running until no step is ready, or none of the given kinds."""
-    seen = 0
     told: dict[str, Trouble] = {}
-    while True:
-        started = time.thread_time()
-        if (documents := len(lead.documents(name))) != seen:
-            seen, quiet_since = documents, time.monotonic()
-            study, progress = lead.progress(name)
-            steps = plan_network(study, progress)
-        on_progress(steps)
-        ready = [step for each in steps.values() for step in each if step.state == "ready"]
-        if not any(step.kind in kinds or not kinds for step in ready):
-            return
-        busy = {step.site for step in ready}
-        for agent in agents:
-            if agent.name in busy:
-                agent.keep_working(study, sum(bool(step.receipt) for step in steps[agent.name]))
-        if time.monotonic() > quiet_since + LONGEST_SECONDS:
-            told = _tell_of_waiting(lead, study, told)
-        pause(quiet_since, time.thread_time() - started)
+    with _uploads() as uploaded:
+        uploaded.set()
+        next_look = 0.0
+        while True:
+            if uploaded.is_set():
+                time.sleep(max(next_look - time.monotonic(), 0))
+                uploaded.clear()
+                started = time.thread_time()
+                study, progress = lead.progress(name)
+                steps = plan_network(study, progress)
+                # Planning a large study after every upload would take the cores from the fits.
+                rest = min(10 * (time.thread_time() - started), QUIET_SECONDS)
+                next_look, next_inquiry = time.monotonic() + rest, time.monotonic() + QUIET_SECONDS
+            on_progress(steps)
+            ready = [step for each in steps.values() for step in each if step.state == "ready"]
+            if not any(step.kind in kinds or not kinds for step in ready):
+                return
+            for agent in agents:
+                agent.keep_working(study, steps[agent.name])
+            if time.monotonic() > next_inquiry:
+                told = _tell_of_waiting(lead, study, told)
+                next_inquiry = time.monotonic() + QUIET_SECONDS
+            uploaded.wait(QUIET_SECONDS / 4)
+
+
+@contextmanager
+def _uploads() -> Iterator[Event]:
+    """Set by each write to the coordinator, which runs in this process."""
+    uploaded = Event()
+
+    def note(_app: object, **_details: object) -> None:
+        if request.method != "GET":
+            uploaded.set()
+
+    with request_finished.connected_to(note):
+        yield uploaded
 
 
 def _tell_of_waiting(lead: Lead, study: Study, told: dict[str, Trouble]) -> dict[str, Trouble]:

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from ipev.lead import Lead
 from ipev.local import problems
+from ipev.local.bell import Bell
 from ipev_agent.cdm.source import PASSWORD_VARIABLE, CdmSource
 from ipev_agent.loop import MOST_STARTS
 from ipev_agent.steward import actions
@@ -21,6 +22,7 @@ from ipev_agent.store.site import open_site
 from ipev_agent.transport import exchange
 from ipev_coordinator.status import TROUBLES
 from ipev_protocol.errors import Code, IpevError, Trouble
+from ipev_protocol.planning.step import Step
 from ipev_protocol.releases.kinds import KINDS, Failure
 from ipev_protocol.study.definition import Study
 from ipev_protocol.trust.joining import Invitation
@@ -39,6 +41,7 @@ class LocalSite:
         self._process: subprocess.Popen[bytes] | None = None
         # Each run has its own, so that no agent of a killed run takes the next for its parent.
         self._lifeline = FileLock(folder / f"parent-{secrets.token_hex(4)}.lock")
+        self._ready: set[str | None] = set()
         self._deaths = 0
         self._finished_at_last_death = 0
         problems.take(folder)  # Those of a run that was cut short.
@@ -60,6 +63,7 @@ class LocalSite:
         folder.write_settings(settings.joining(moved).model_copy(update={"cdm": self._source}))
 
     def approve(self, study: Study) -> None:
+        self._ready = set()  # The agent may have stopped for this approval, and must be woken.
         with open_site(self._folder.path) as site:
             (membership,) = site.settings.memberships
             exchange.fetch(site, membership, exchange.client_for(site, membership))
@@ -90,10 +94,15 @@ class LocalSite:
         self._lifeline.release(force=True)
         Path(self._lifeline.lock_file).unlink(missing_ok=True)
 
-    def keep_working(self, study: Study, finished: int) -> None:
-        """Start the agent, again if it died. If it keeps dying, say so for its open steps."""
-        if self._process and self._process.poll() is None:
+    def keep_working(self, study: Study, steps: list[Step]) -> None:
+        """Wake the agent, or start it, again if it died. If it keeps dying, fail its open steps."""
+        ready = {step.digest for step in steps if step.state == "ready"}
+        is_news, self._ready = bool(ready - self._ready), ready
+        if not ready:
             return None
+        if self._process and self._process.poll() is None:
+            return Bell(self._folder.path).ring() if is_news else None
+        finished = sum(bool(step.receipt) for step in steps)
         if self._process:
             status = self._process.returncode
             self.stop()

@@ -14,7 +14,7 @@ from ipev_agent.store.ledger import Ledger
 from ipev_agent.store.ledger_copy import LedgerCopy
 from ipev_agent.store.origins import Origins
 from ipev_agent.store.outbox import Outbox
-from ipev_agent.store.settings import SNAPSHOT_ROWS, AgentFolder, Settings
+from ipev_agent.store.settings import SNAPSHOT_ROWS, AgentFolder, Policy, Settings
 from ipev_protocol.errors import IpevError
 from ipev_protocol.study.definition import Heading
 from ipev_protocol.trust.keys import load_key
@@ -36,6 +36,7 @@ class Site:
         # By lead: whether its coordinator's last answer bore this machine's clock out.
         self.clock_agrees: dict[str, bool] = {}
         self._told: set[str] = set()
+        self._objections: dict[object, tuple[Policy, list[str]]] = {}
         with ExitStack() as stack:
             self.database = stack.enter_context(closing(connect(self.folder.database)))
             copy = LedgerCopy(self.folder.ledger_copy, self.database)
@@ -74,8 +75,12 @@ class Site:
     def objections(self, stored: StoredStudy) -> list[str]:
         if stored.site is None or stored.is_too_new:
             return []
-        steps = self.inbox.step_counts(stored)
-        return self.settings.policy.objections(stored.study, steps, stored.k)
+        # Asked at every poll and step, and it digests every cohort.
+        policy, asked = self.settings.policy, (stored.current, stored.k)
+        if self._objections.get(asked, (None,))[0] != policy:
+            steps = self.inbox.step_counts(stored)
+            self._objections[asked] = policy, policy.objections(stored.study, steps, stored.k)
+        return self._objections[asked][1]
 
     def lead_name(self, study: Heading) -> str:
         membership = self.settings.membership(study.lead)
