@@ -24,7 +24,7 @@ from ipev.simulation import simulate
 
 STUDIES = ("hf-t2dm", "prolonged-opioid-use", "depression")
 _DONE = re.compile(
-    r"^(\S+ \S+) INFO \S+: (\w+) \S+ ?(\S*) ?(\S*).*done in (\S+) s \(CPU (\S+) s", re.M
+    r"^(\S+ \S+) INFO \S+: (\w+) \S+ ?(\S*) ?(\S*) ?(\S*).*done in (\S+) s \(CPU (\S+) s", re.M
 )
 
 Samples = dict[str, list[tuple[float, int]]]
@@ -43,13 +43,16 @@ def steps_taken(work: Path, samples: Samples) -> pd.DataFrame:
     rows = []
     for log in work.glob("sites/*/agent.log"):
         site = log.parent.name
-        for stamp, kind, model, features, wall, cpu in _DONE.findall(log.read_text("utf-8")):
+        for stamp, kind, model, features, design, wall, cpu in _DONE.findall(
+            log.read_text("utf-8")
+        ):
             end = datetime.fromisoformat(stamp).timestamp()
             seen = [
                 size for at, size in samples[site] if end - float(wall) - 0.3 <= at <= end + 0.3
             ]
             if kind == "develop":
                 kind += " baseline" if features == "age_sex" else f" {model}"
+                kind += ", once for all repeats" * (design == "none")
             rows.append((site, kind, float(wall), float(cpu), max(seen, default=0) / 2**30))
     return pd.DataFrame(rows, columns=["site", "step", "wall", "cpu", "memory"])
 
