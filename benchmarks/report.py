@@ -27,7 +27,15 @@ STUDIES: dict[str, dict[str, Any]] = {
         "leave_one_out": "uniform",
         "context": True,
     },
+    "25 sites": {"sites": FIFTY[:25]},
     "50 sites": {"sites": FIFTY},
+    **{
+        f"{count} problems": {
+            "sites": FIFTY[:4],
+            "outcomes": {f"outcome-{number}": COHORT for number in range(count)},
+        }
+        for count in (15, 60)
+    },
     "840 models": {
         "sites": {"a": ("develop", "validate"), "b": VALIDATES, "c": VALIDATES},
         "outcomes": {f"outcome-{number}": COHORT for number in range(21)},

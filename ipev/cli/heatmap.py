@@ -12,28 +12,24 @@ from ipev_coordinator.results.tables.heatmap import (
     Heatmap,
     colour_at,
     heatmap,
-    marks_explained,
 )
-from ipev_coordinator.results.tables.labels import number
-from ipev_coordinator.results.tables.statuses import STATUSES
 
 
 def print_heatmap(results: Results, console: Console, **view: object) -> None:
     """The featured model's heatmap, in as many parts as the terminal's width needs."""
-    grid = heatmap(results.network, results.cells, results.view(**view))
+    grid = heatmap(results, results.view(**view))
     rows = [row for block in grid.blocks for row in block.rows]
-    words = [STATUSES[cell.status].short for cell in grid.cells if math.isnan(cell.value)]
     labels = [row.label.removesuffix("' average") for row in rows]
     left = max(map(len, ["developed at", *labels]))
-    texts = [number(cell.value, grid.decimals) + cell.marks + "[]" for cell in grid.cells]
-    wide = max(map(len, [*texts, *words, *(site[:10] for site in grid.sites)]))
+    texts = [grid.scale.text(cell) + "[]" * (not math.isnan(cell.value)) for cell in grid.cells]
+    wide = max(map(len, [*texts, *(site[:10] for site in grid.sites)]))
     at_once = max(1, (console.width - left - 13) // (wide + 1))
     limits = grid.limits
 
     def say(text: str, style: str = "") -> None:
         console.print(text, style=style, markup=False, highlight=False)
 
-    say(f"\n{grid.title}", "bold")
+    say(f"\n{grid.scale.title}", "bold")
     say(grid.caption, "dim")
     for block in grid.blocks:
         for first in range(0, len(grid.sites), at_once):
@@ -47,7 +43,7 @@ def print_heatmap(results: Results, console: Console, **view: object) -> None:
                 table.add_column(name, justify="right", no_wrap=True)
             for row in block.rows:
                 cells = [_cell(cell, grid, limits) for cell in row.cells[part]]
-                means = (number(mean, grid.decimals) for mean in row.means)
+                means = map(grid.scale.number, row.means)
                 table.add_row(row.label.removesuffix("' average"), *cells, *means)
             console.print(table)
     say("\nColumns are the validating sites. [Brackets] mark internal validation.", "dim")
@@ -55,18 +51,16 @@ def print_heatmap(results: Results, console: Console, **view: object) -> None:
     if "Other sites" in labels:
         joint = ", or the network's model fitted without this site" * ("All sites" in labels)
         say(f"Other sites: the average of the other sites' models{joint}.", "dim")
-    for name in sorted({cell.status for cell in grid.cells if math.isnan(cell.value)}):
-        say(f"{STATUSES[name].short} ({name}): {STATUSES[name].reason}", "dim")
-    for line in marks_explained(grid):
+    for _, line in grid.key():
         say(line, "dim")
     if results.simulated_sites:
         say("The data are simulated.", "dim")
 
 
 def _cell(cell: Cell, grid: Heatmap, limits: tuple[float, float]) -> Text:
+    text = grid.scale.text(cell)
     if math.isnan(cell.value):
-        return Text(STATUSES[cell.status].short, style="dim")
-    text = number(cell.value, grid.decimals) + cell.marks
-    fill, ink = colour_at(grid.palette, (cell.value - limits[0]) / (limits[1] - limits[0]))
+        return Text(text, style="dim")
+    fill, ink = colour_at(grid.scale.palette, (cell.value - limits[0]) / (limits[1] - limits[0]))
     text = f"[{text}]" if cell.internal else text
     return Text(text, style=f"{ink} on {fill}", justify="center")

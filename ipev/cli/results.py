@@ -7,6 +7,7 @@ from rich.table import Table
 
 from ipev.cli.heatmap import print_heatmap
 from ipev_coordinator.results import Results
+from ipev_coordinator.results.answers import answers
 from ipev_coordinator.results.report.feasibility import by_site
 
 
@@ -15,6 +16,8 @@ def print_results(results: Results, console: Console, **view: object) -> None:
         _print_feasibility(results, console)
     else:
         print_heatmap(results, console, **view)
+    headlines = (each.headline for each in answers(results, results.view(**view)).first)
+    console.print("", *headlines, "", sep="\n", style="bold", markup=False, highlight=False, end="")
 
 
 def _print_feasibility(results: Results, console: Console) -> None:

@@ -41,4 +41,4 @@ def test_flaws_leave_as_codes_with_wide_bands_and_a_rare_one_does_not_leave(tmp_
     assert "At b, for many people: Over a tenth of the site&#39;s conditions" in report
     assert "895 (all, within a band)" in report and "70 in the whole site" in report
     assert "At c, for many people: Over a twentieth of the site&#39;s people lack an" in report
-    assert "<td>a</td><td>No flaw was reported.</td>" in report
+    assert ">a</th><td>No flaw was reported.</td>" in report

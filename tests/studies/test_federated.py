@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from markupsafe import escape
 
 import ipev
 from ipev.formats.study_file import read_study
@@ -19,8 +20,8 @@ from ipev_agent.store.site import Site
 from ipev_coordinator.operator.server import on_loopback
 from ipev_coordinator.operator.setup import invite_lead
 from ipev_coordinator.results import write_results
-from ipev_coordinator.results.report import network_gain
-from ipev_coordinator.results.tables.heatmap import heatmap
+from ipev_coordinator.results.answers import answers
+from ipev_coordinator.results.answers.doubts import doubts
 from ipev_coordinator.results.tables.labels import number
 from ipev_protocol.errors import IpevError
 from ipev_protocol.releases.kinds import Summary
@@ -138,12 +139,15 @@ def test_it_is_in_the_tables_the_heatmap_and_the_report(finished):
     assert results.matrix(model="federated_lasso").notna().sum().sum() == 2 * 4
     pooled = results.pooled.query("model == 'federated_lasso' and metric == 'auroc'")
     assert set(pooled["sites"]) == {4} and len(pooled) == 3
-    (finding,) = network_gain.findings(results, results.view())
+    lead = answers(results, results.view()).first[0]
     whole = results.metrics.query("rows == 'all' and feature_set == 'all' and not recalibrated")
     auroc = whole.pivot(index="validated_at", columns=["model", "developed_at"], values="auroc")
     gain = (auroc["federated_lasso", "other_sites"] - auroc["lasso", "other_sites"]).mean()
-    assert f"other sites' models, it is {number(gain, signed=True)} (" in finding.answer
-    assert network_gain.QUESTION in (folder / "out" / "report.html").read_text(encoding="utf-8")
+    assert {it.label: it.value for it in lead.strips[0].marks}["Sites' average"] == pytest.approx(
+        gain
+    )
+    assert lead.headline.startswith("One model fitted across the network did")
+    assert escape(lead.headline) in (folder / "out" / "report.html").read_text(encoding="utf-8")
 
 
 def test_it_is_a_model_file_with_each_sites_recalibration(finished):
@@ -178,22 +182,13 @@ def test_an_offers_count_is_one_that_the_summary_has_given(finished):
     assert {step.site: it.events for step, it in found.finished("offer", Offer)} == described
 
 
-def test_the_page_draws_the_heatmap_that_python_does(finished, page):
+def test_the_page_shows_the_networks_model_minus_each_sites_own(finished, page):
     folder, results = finished
     page.goto((folder / "out" / "report.html").as_uri())
-    page.wait_for_selector(".heatmap button")
-    chosen, difference = {}, False
-    for field, value in [("rows", "all"), ("model", "federated_lasso"), ("difference", True)]:
-        page.select_option(f"select[name={field}]", str(value).lower())
-        chosen[field] = value
-        difference = chosen.pop("difference", difference)
-        grid = heatmap(results.network, results.cells, results.view(**chosen), difference)
-        labels = [row.label for block in grid.blocks for row in block.rows]
-        assert page.locator(".heatmap th[scope=row]").all_text_contents() == labels
-        assert "All sites" in labels
-        shown = page.locator(".heatmap button").all_text_contents()
-        for text, cell in zip(shown, grid.cells, strict=True):
-            assert text == (number(cell.value, 3, difference) if text != "n/a" else "n/a")
+    page.select_option("select[name=difference]", "true")
+    gaps = joint(results).query("developed_at == 'all_sites'")["held_out_difference"]
+    shown = page.locator(".heatmap tr", has_text="All sites").first.locator("button")
+    assert shown.all_text_contents() == [number(gap, signed=True) for gap in gaps]
 
 
 @pytest.mark.slow
@@ -221,7 +216,7 @@ def test_status_shows_the_round_and_who_is_awaited_and_a_removal_costs_a_restart
     assert set(joint(results)["status"]) == {"ok"}
     # These three were already a sum, which left d out, so its noise is kept.
     assert network_model(results).tuning["noise"] == pytest.approx(np.hypot(6**0.5, 3.8), abs=0.01)
-    assert "not the usual 3" in next(network_gain.notices(results))
+    assert "not the usual 3" in " ".join(doubts(results, results.view()))
 
 
 @pytest.mark.slow
@@ -233,7 +228,7 @@ def test_a_site_that_declines_in_mid_fit_costs_a_restart_and_keeps_no_notes(netw
     results = running.finish()
     statuses = joint(results).set_index("validated_at")["status"]
     assert set(statuses.drop("c")) == {"ok"} and set(statuses["c"]) == {"declined"}
-    assert "fitted without c" in next(network_gain.notices(results))
+    assert "fitted without c" in " ".join(doubts(results, results.view()))
     assert patient_files(running.folder / "c") == []
 
 
@@ -243,7 +238,7 @@ def test_wrong_masks_give_no_model(network, monkeypatch):
     monkeypatch.setattr(Masks, "hide", lambda own, *given: hide(own, *given, own._site == "d"))
     results = network().finish()
     assert set(joint(results)["status"]) == {"masks_failed"}
-    assert "did not cancel" in network_gain.findings(results, results.view())[0].answer
+    assert "did not cancel" in str(answers(results, results.view()).first[0].points)
 
 
 def test_a_steward_approves_the_rounds_at_once_and_a_policy_can_refuse_them(network):

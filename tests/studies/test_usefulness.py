@@ -1,5 +1,7 @@
 """Thresholds, fairness, follow-up and sample size in a real run, against the true rows."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,7 +49,7 @@ def run(tmp_path_factory):
             folder / site, person, age, sex, observed, records, deaths if site != "b" else None
         )
     results = ipev.run(write_study(folder, STUDY), sites, folder / "out")
-    return results, (folder / "out" / "report.html").read_text(encoding="utf-8")
+    return results, (folder / "out" / "report.html").read_text(encoding="utf-8"), folder
 
 
 def truth_at(site):
@@ -83,6 +85,36 @@ def test_a_threshold_that_a_score_cannot_straddle_says_so(run):
     assert own["status"].tolist() == ["all_or_none", "ok", "all_or_none"]
 
 
+@pytest.mark.parametrize("recalibrated", ["false", "true"])
+def test_a_cells_formula_and_its_file_give_the_cells_numbers(run, page, recalibrated):
+    """For men, whose line is far from that of all the site's people."""
+    folder, (people, age, is_male), has = run[2], people_at("b"), truth_at("b").has.to_numpy()
+    studied = is_male & (has | (people.death >= 365))  # At b, those who die seem to leave.
+    address = (folder / "out" / "report.html").as_uri()
+    page.goto(
+        f"{address}?group=sex-male&recalibrated={recalibrated}&cell=score.imported.imported.b"
+    )
+    dialog = page.locator("dialog")
+    dialog.get_by_text("Formula").click()
+    text = dialog.inner_text().replace("−", "-")
+    terms = re.search(r"(\S+) \(intercept\)\s+(\S+) × Age in years", text).groups()
+    log_odds = float(terms[0]) + float(terms[1]) * age[studied]
+    if recalibrated == "true":
+        intercept, slope = map(float, re.search(r"x = (\S+) (\S+) × ln", text).groups())
+        log_odds = intercept + slope * log_odds
+    shown = float(re.search(r"Mean predicted risk\s+([\d.]+)%", text)[1]) / 100
+    weights = np.where(has[studied], 1, float(re.search(r"for drop-out\s+([\d.]+)", text)[1]))
+    assert np.average(expit(log_odds), weights=weights) == approx(shown, abs=0.001)
+    auroc = roc_auc_score(has[studied], log_odds)
+    assert auroc == approx(float(re.search(r"AUROC\s+([\d.]+)", text)[1]), abs=0.001)
+
+    with page.expect_download() as download:
+        dialog.get_by_text("Download this").click()
+    download.value.save_as(file := folder / download.value.suggested_filename)
+    risks = ipev.load_model(file).predict(folder / "b", folder / "target.json")["risk"]
+    assert risks[studied].to_numpy() == approx(expit(log_odds))
+
+
 def test_groups_are_compared_with_each_other(run):
     men, women = (rows for _, rows in truth_at("a").groupby("male", sort=False))
     pairs = run[0].fairness.query("model == 'score' and validated_at == 'a'")
@@ -103,7 +135,7 @@ def test_observed_over_expected_is_pooled_on_the_log_scale(run):
 
 
 def test_follow_up_is_shown_and_a_site_that_loses_everyone_gives_no_number(run):
-    results, report = run
+    results, report, _ = run
     people = people_at("a")[0]
     end = results.follow_up.query("site == 'a' and day == 365").iloc[0]
     assert end["left"] == approx(np.sum(people.left <= np.minimum(people.death, 365)), abs=10)

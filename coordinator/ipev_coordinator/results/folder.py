@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from ipev_coordinator.results.results import Results
-from ipev_coordinator.results.tables.exports import exports, model_text
+from ipev_coordinator.results.tables.exports import Export, ModelTexts
 from ipev_coordinator.results.tables.network import verify
 from ipev_coordinator.results.tables.spreadsheets import TABLES, as_csv
 from ipev_coordinator.results.tables.views import View
@@ -103,8 +103,9 @@ def files(
     yield DOCUMENTS, document_lines(results)
     for name, table in TABLES.items():
         yield name, [as_csv(table(results))]
-    models = model_texts(results, view)
-    yield from ((f"models/{name}", [text.encode()]) for name, text in models.items())
+    models = ModelTexts(results.network)
+    for name in _kept(models.exports, view):
+        yield f"models/{name}", [models.text(name).encode()]
 
     # Matplotlib takes a while to import, and a notebook that only wants tables can do without.
     from ipev_coordinator.results.figures import available, draw_available
@@ -122,13 +123,18 @@ def files(
     yield "report.html", [self_contained(results, view, pictures, models).encode()]
 
 
-def model_texts(results: Results, view: View) -> dict[str, str]:
-    """A large study has a recalibrated copy only of the featured model: each repeats its model."""
-    every = exports(results.network)
-    if sum(bool(each.recalibrated_at) for each in every.values()) > MOST_RECALIBRATED_FILES:
-        featured = view.key()
-        every = {n: e for n, e in every.items() if not e.recalibrated_at or e.key == featured}
-    return {name: model_text(results.network, export) for name, export in every.items()}
+def _kept(exports: dict[str, Export], view: View) -> list[str]:
+    """A large study has a recalibrated copy only of the featured model: each repeats its model.
+
+    Lines fitted to a subgroup, or to held-out rows, are in the report alone.
+    """
+    usual = {name: each for name, each in exports.items() if each.is_widest}
+    is_large = sum(bool(each.recalibration) for each in usual.values()) > MOST_RECALIBRATED_FILES
+    return [
+        name
+        for name, each in usual.items()
+        if not (is_large and each.recalibration and each.key != view.released)
+    ]
 
 
 def earlier_files(out: Path, study: str) -> set[str]:

@@ -139,7 +139,7 @@ class Inventor:
         site = random.Random(step.site)
         self.people, self.ease = site.randrange(20_000, 200_000), site.gauss(0, 0.025)
         position = list(self.study.outcomes).index(step.problem.outcome)
-        self.incidence = site.uniform(0.02, 0.06) / 1.2**position
+        self.incidence = site.uniform(0.02, 0.06) / 1.2 ** (position % 21)
         return {"kind": step.kind, **getattr(self, step.kind)(step)}
 
     def describe(self, step):

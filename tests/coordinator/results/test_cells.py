@@ -166,22 +166,42 @@ def test_the_heatmap_has_both_means_and_the_difference_from_the_own_model():
             set_auroc(body, aurocs[step.model.developed_at, step.site])
 
     results = results_of(run_study(make_study(["a", "b"]), change))
-    plain = heatmap(results.network, results.cells, results.view())
+    plain = heatmap(results, results.view())
     assert [block.title for block in plain.blocks] == ["LASSO, all features", "Age and sex"]
     assert plain.blocks[0].rows[0].means == pytest.approx((0.75, 0.7))
-    rows = heatmap(results.network, results.cells, results.view(), difference=True).blocks[0].rows
-    assert [cell.value for row in rows for cell in row.cells] == pytest.approx([0, -0.02, -0.06, 0])
+    rows = heatmap(results, results.view(), difference=True).blocks[0].rows
+    assert [cell.status for cell in rows[0].cells] == ["own_model", "ok"]
+    assert [row.means[0] for row in rows] == pytest.approx([-0.02, -0.06])
+
+
+def test_a_measure_that_was_never_taken_is_not_said_to_have_failed():
+    results = results_of(run_study(make_study(["a", "b"])))
+    grid = heatmap(results, results.view(metric="model_based_c"))
+    assert {grid.scale.text(cell) for cell in grid.cells} == {"not measured"}
+
+
+@pytest.mark.parametrize(("people", "text"), [(55, "0.75"), (4005, "0.750")])
+def test_an_auroc_keeps_the_decimals_that_its_site_gave(people, text):
+    def change(step, body):
+        if step.model:
+            set_auroc(body, 0.75)
+        for evaluation in body.get("evaluations", ()):
+            evaluation |= {"patients": people, "events": 25}
+
+    results = results_of(run_study(make_study(["a", "b"]), change))
+    grid = heatmap(results, results.view())
+    assert {grid.scale.text(cell) for cell in grid.cells} == {text}
 
 
 def test_the_full_model_stays_in_the_heatmap_when_the_small_one_is_featured():
     results = results_of(run_study(make_study(["a", "b"], parsimonious=5)))
-    grid = heatmap(results.network, results.cells, results.view(feature_set="parsimonious"))
+    grid = heatmap(results, results.view(feature_set="parsimonious"))
     titles = ["LASSO, all features", "LASSO, parsimonious", "Age and sex"]
     assert [block.title for block in grid.blocks] == titles
 
 
 def test_with_context_the_difference_is_the_paired_one(mixed):
-    grid = heatmap(mixed.network, mixed.cells, mixed.view(), difference=True)
+    grid = heatmap(mixed, mixed.view(), difference=True)
     cell = one_cell(mixed, developed_at="north", validated_at="south")
     assert grid.blocks[0].rows[0].cells[1].value == cell.held_out_difference
     assert "paired" in grid.caption
@@ -208,7 +228,7 @@ def test_a_wrong_choice_names_the_right_ones(mixed):
 )
 def test_the_heatmap_has_a_row_of_averages_only_if_some_site_validates_one(sites, rows):
     results = results_of(run_study(make_study(list(sites), leave_one_out="uniform")))
-    grid = heatmap(results.network, results.cells, results.view())
+    grid = heatmap(results, results.view())
     assert [[row.label for row in block.rows] for block in grid.blocks] == [rows, rows]
 
 

@@ -85,9 +85,10 @@ def test_a_recalibrated_model_carries_its_sites_line(folder):
 def test_a_large_study_writes_recalibrated_copies_of_the_featured_model_only(monkeypatch):
     monkeypatch.setattr(results_folder, "MOST_RECALIBRATED_FILES", 5)
     results = results_of(run_study(make_study()))
-    names = results_folder.model_texts(results, results.view(developed_at="east"))
+    names = dict(results_folder.files(results, results.view(developed_at="east"), formats=()))
     assert sorted(name for name in names if "recalibrated" in name) == [
-        f"stroke.lasso.all.cv3_test.1.east.recalibrated.{site}.json" for site in ("north", "south")
+        f"models/stroke.lasso.all.cv3_test.1.east.recalibrated.{site}.json"
+        for site in ("north", "south")
     ]
 
 
@@ -182,7 +183,7 @@ def test_the_terminal_shows_values_the_diagonal_and_reasons():
         f"{north['west']:.3f}*",
     ]
     assert line.split()[1:5] == expected
-    assert "failed (query_failed)" in text
+    assert "failed: A query failed at the site." in text
 
 
 def test_a_narrow_terminal_loses_no_value():

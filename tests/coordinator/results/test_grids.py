@@ -9,8 +9,6 @@ from playwright.sync_api import expect
 from sklearn.metrics import roc_auc_score
 
 from ipev_coordinator.results import write_results
-from ipev_coordinator.results.tables.heatmap import heatmap
-from ipev_coordinator.results.tables.labels import number
 from ipev_coordinator.results.tables.periods import over_time
 from ipev_protocol.errors import IpevError
 from tests.coordinator.results.builder import COHORT, make_study, results_of, run_study
@@ -74,7 +72,7 @@ def test_a_view_is_of_one_problem_that_the_study_has():
 
 def test_only_groups_that_differ_in_their_dates_alone_are_drawn_over_time(written):
     results, out = written
-    cells = over_time(results.study, results.cells, results.view()).query("validated_at == 'east'")
+    cells = over_time(results, results.view()).query("validated_at == 'east'")
     assert cells["period"].tolist() == ["early", "late"]
     assert "Performance over time" in (out / "figures/over-time.svg").read_text(encoding="utf-8")
 
@@ -84,7 +82,7 @@ def test_dated_targets_are_drawn_over_time():
         f"y{n}": {"cohort": COHORT, "from": f"{n}-01-01", "to": f"{n}-12-31"} for n in (2021, 2020)
     }
     results = results_of(run_study(make_study(target=None, targets=years)))
-    cells = over_time(results.study, results.cells, results.view()).query("validated_at == 'east'")
+    cells = over_time(results, results.view()).query("validated_at == 'east'")
     assert cells["period"].tolist() == ["y2020", "y2021"]
     assert b"Each period has a model of its own" in results.figure("over-time").render("svg")
 
@@ -92,20 +90,19 @@ def test_dated_targets_are_drawn_over_time():
 def test_the_page_follows_the_chosen_problem(written, page):
     results, out = written
     page.goto((out / "report.html").as_uri())
-    expect(page.locator(".notice").first).to_contain_text("score gives the risk over days 1 to 30")
-    for field, value in [("target", "adults"), ("risk_window", "30d"), ("target", "women")]:
-        page.select_option(f"select[name={field}]", value)
-    expect(page.locator("#matrix .note")).to_contain_text("for women, stroke, 1y")
-    view = results.view(target="women", feature_set=results.view().feature_set)
-    expected = [
-        number(it.value) + it.marks for it in heatmap(results.network, results.cells, view).cells
-    ]
-    assert page.locator(".heatmap button").all_text_contents() == expected
+    expect(page.locator(".doubts")).to_contain_text("score gives the risk over days 1 to 30")
+    page.get_by_role("link", name="women, stroke, 1y").click()
+    expect(page.locator("#matrix figcaption")).to_contain_text("Target: women · outcome: stroke")
+    expect(page.locator("#found figcaption")).to_contain_text("Target: women · outcome: stroke")
+    assert page.locator("select[name=risk_window]").count() == 0
+    page.select_option("select[name=feature_set]", "small")
+    aurocs = results.matrix(target="women", feature_set="small").loc["north", ["north", "south"]]
+    assert page.locator(".heatmap button").all_text_contents()[:2] == [f"{it:.3f}" for it in aurocs]
 
     page.select_option("select[name=target]", "adults")
     page.locator(".heatmap tr", has_text="Imported").locator("button").first.click()
     page.locator("dialog").get_by_text("Formula").click()
-    expect(page.locator("dialog table").last).to_contain_text("Score fromRisk00.0110.07")
+    expect(page.locator("dialog")).to_contain_text("From a score of 1, the risk is 0.07")
 
 
 COUNTS = {"north": (4005, 405), "south": (4005, 55), "east": (4005, None), "west": (4005, 25)}
@@ -127,12 +124,18 @@ def test_a_study_that_only_counts_says_what_each_site_can_do(counted, page):
     assert table["can_develop"].tolist() == ["yes", "barely", "no", "no"]
     assert table["can_validate"].tolist() == ["yes", "barely", "no", "barely"]
     page.goto((out / "report.html").as_uri())
-    expect(page.locator("article").first).to_contain_text("3 of 3 problems")
+    expect(page.locator("article").first).to_contain_text("For none of 3 problems")
+    expect(page.locator("article")).to_contain_text("Enough events for 3 problems at north.")
     expect(page.locator("#feasibility tr", has_text="east").first).to_contain_text("4,005≤20")
     assert page.locator("nav a").all_text_contents() == [
-        *("Findings", "What each site can do", "Sites and people", "Methods", "Files")
+        *(
+            "The answer",
+            "What each site can do",
+            "Sites and people",
+            "Methods",
+            "Signatures and data",
+        )
     ]
-    expect(page.locator("#heatmap")).to_be_hidden()
 
 
 def test_the_precision_to_expect_is_that_of_simulated_validations(counted):

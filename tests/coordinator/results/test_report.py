@@ -1,13 +1,21 @@
 """The report's words and figures, without a browser."""
 
+import io
+import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from matplotlib.image import imread
+from matplotlib.lines import Line2D
 
 from ipev_coordinator.results import folder as results_folder
-from ipev_coordinator.results.report.findings import findings, further_findings
+from ipev_coordinator.results.answers.doubts import warnings
+from ipev_coordinator.results.figures.canvas import MARGIN, Canvas
+from ipev_coordinator.results.figures.panel import Panel
 from ipev_coordinator.results.report.methods import methods
-from ipev_coordinator.results.report.notices import notices
+from ipev_coordinator.results.report.terms import TERMS
+from ipev_coordinator.results.report.tripod import checklist
 from ipev_protocol.errors import Code, IpevError
 from ipev_protocol.study.features import AGE_SEX
 from tests.coordinator.results.builder import (
@@ -17,7 +25,6 @@ from tests.coordinator.results.builder import (
     mixed_study,
     results_of,
     run_study,
-    set_auroc,
 )
 
 BOTH, VALIDATES = ("develop", "validate"), ("validate",)
@@ -28,47 +35,64 @@ def texts(svg):
     return [node.text for node in ElementTree.fromstring(svg).findall(".//{*}text")]
 
 
-def test_the_first_screen_is_computed_from_the_results():
-    skill = {"north": 0.7, "south": 0.8, "east": 0.75}
-
-    def change(step, body):
-        if step.model:
-            full = skill[step.model.developed_at] - 0.04 * (step.site == "east")
-            set_auroc(body, round(full if step.model.feature_set == "all" else 0.6, 2))
-
-    results = results_of(run_study(make_study(), change))
-    best, gain, worst = findings(results, results.view())
-    assert best.figure.startswith("south: AUROC 0.78")
-    assert "next is east (LASSO, all features)" in best.answer
-    assert gain.figure == "+0.180 in AUROC" and "0.780, against 0.600" in gain.answer
-    assert worst.figure == "east" and "0.760 (95% CI 0.740 to 0.780)" in worst.answer
-    assert findings(results, results.view(developed_at="north"))[0].question != best.question
-
-
-def test_a_higher_auroc_from_easier_sites_is_explained():
-    def change(step, body):
-        if step.model:
-            best = step.model.developed_at == "south"
-            set_auroc(body, round(0.8 + 0.01 * best - 0.1 * (step.site == "east"), 2))
-
-    results = results_of(run_study(make_study(), change))
-    assert results.view().developed_at == "south"
-    assert "0.800, is that of east" in further_findings(results, results.view())[0]
-
-
-def test_sites_that_gave_nothing_support_no_claim():
-    def change(step, body):
-        if step.model:
-            set_auroc(body, 0.9, half_width=0.09)
-        return Code.CDM_INVALID if step.site == "east" else None
-
-    results = results_of(run_study(make_study(), change))
-    best, _, worst = findings(results, results.view())
-    assert "no site in common" in best.answer and "Adjusted" not in best.answer
-    assert all("0.900 (95% CI 0.810 to 0.990)" in each.answer for each in (best, worst))
-    assert notices(results)[0].startswith("Work failed at east.")
-    text = " ".join(methods(results).values())
+def test_the_methods_name_the_sites_that_gave_nothing():
+    documents = run_study(
+        make_study(), lambda step, _: Code.CDM_INVALID if step.site == "east" else None
+    )
+    text = " ".join(methods(results_of(documents)).values())
     assert "separately at north and south." in text and "was released by east." in text
+
+
+def test_a_term_is_explained_once_in_view_and_no_later_than_its_first_use(folder):
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    page = re.sub(r"(?s)<(script|style|nav|details)\b.*?</\1>|<img [^>]*>", "", page)
+    explained = re.findall("<dfn>(.*?)</dfn>", page)
+    assert len(explained) == len(set(explained)) > 10
+    for section in page.split("<section "):
+        explained = {
+            term for term in TERMS if f"<dfn>{term}<" in page[: page.index(section) + len(section)]
+        }
+        used = {term for term, (pattern, _) in TERMS.items() if re.search(pattern, section)}
+        assert used <= explained, section[:30]
+
+
+def test_the_checklist_claims_only_what_the_report_holds():
+    results = results_of(run_study(make_study(["a", "b"], repeats=2)))
+    sections = ["performance", "methods"]
+    first, second = (
+        {item.number: item for item in checklist(results, results.view(repeat=repeat), sections)}
+        for repeat in (1, 2)
+    )
+    assert {item.section for item in first.values()} == {"", *sections}
+    assert all(item.section or item.to_add for item in first.values())
+    assert not first["23a"].to_add and "intervals for calibration" in second["23a"].to_add
+    assert first["14"].to_add and first["23b"].to_add
+
+
+def test_a_model_of_trees_is_not_shown_with_another_models_coefficients():
+    def change(step, body):
+        if step.kind == "develop" and step.model.model == "xgboost":
+            leaf = {"feature": [0], "threshold": [0], "left": [-1], "right": [-1], "value": [0]}
+            trees = {"scale": "log_odds", "base": -3, "trees": [leaf | {"weight": 1}]}
+            body["model"] = {"kind": "trees", "features": body["model"]["features"], **trees}
+
+    results = results_of(run_study(make_study(["a", "b"], models=["lasso", "xgboost"]), change))
+    assert "coefficients" in results.figure_names(model="lasso")
+    assert not {"coefficients", "predictors"} & set(results.figure_names(model="xgboost"))
+
+
+def test_a_figure_draws_each_value_where_its_scale_says():
+    """In pixels, since a mark can be in a file and still be clipped away."""
+    canvas = Canvas(2, 2, "", "", least_width=2)
+    panel = Panel(canvas, 0, 0, 2, 2)
+    panel.dots([15], [0.75], "#ff0000")
+    panel.scale((10, 30), (0, 1))
+    canvas.write(1.5, 1.5, "8888", ha="center", color="#0000ff")
+    pixels = imread(io.BytesIO(canvas.render("png")))[..., :3]
+    inch = len(pixels) / canvas.get_figheight()
+    for colour, place in (((1, 0, 0), 0.5), ((0, 0, 1), 1.5)):
+        found = np.argwhere(abs(pixels - colour).sum(axis=2) < 0.5)
+        assert found.mean(axis=0) / inch - MARGIN == pytest.approx([place] * 2, abs=0.015)
 
 
 def test_simulated_data_is_declared_in_the_report_and_on_each_figure():
@@ -76,7 +100,7 @@ def test_simulated_data_is_declared_in_the_report_and_on_each_figure():
         results_of(run_study(make_study(["a"]), vocabulary=version))
         for version in ("v5.0", "SIMULATED 1")
     )
-    assert notices(real) == [] and "Simulated data at every site" in notices(simulated)[0]
+    assert [*warnings(real)] == [] and "Simulated data at every site" in next(warnings(simulated))
     assert "SIMULATED DATA" in texts(simulated.heatmap().render("svg"))
     assert "SIMULATED DATA" not in texts(real.heatmap().render("svg"))
 
@@ -119,13 +143,14 @@ def test_one_group_of_all_ages_is_drawn_at_no_one_age():
             groups = evaluation["performance"]["calibration"]["by_age_and_sex"]
             groups[:] = [each | {"age_below": None} for each in groups if each["age_from"] == 0]
 
-    (panel,) = results_of(run_study(make_study(["a"]), change)).figure("calibration-age-sex").axes
-    drawn = [list(line.get_xdata()) for line in panel.lines if line.get_xdata()[0] >= 0]
-    assert drawn == [[0, 1]] * 4  # From edge to edge, for each sex, predicted and observed.
+    figure = results_of(run_study(make_study(["a"]), change)).figure("calibration-age-sex")
+    lines = [each for each in figure.artists if isinstance(each, Line2D) and each.get_clip_box()]
+    drawn = [list(line.get_xdata()) for line in lines if line.get_xdata()[0] >= 0]
+    assert drawn == [[0, 100]] * 4  # From edge to edge, for each sex, predicted and observed.
 
 
 def test_a_figure_with_nothing_in_it_is_refused_by_name():
-    with pytest.raises(IpevError, match=r"no figure 'upset'\. Use one of: heatmap"):
+    with pytest.raises(IpevError, match=r"no figure 'upset'\. Use one of: answer"):
         results_of(mixed_study()).figure("upset")
 
 
@@ -176,11 +201,11 @@ EXISTING = {"models": [], "comparators": CROSS_SITE["comparators"], "recalibrati
         (CROSS_SITE, fail("propose", PENDING), [], "not finished"),
         (CROSS_SITE, fail("describe", Code.TOO_FEW_PATIENTS), [], "described_before"),
         (DESIGNS, None, ["designs-auroc", "optimism"], "No validation (optimistic)"),
-        (DESIGNS, fail("validate", PENDING), ["roc"], "no external result yet"),
+        (DESIGNS, fail("validate", PENDING), ["roc"], "no result at another site yet"),
         (DESIGNS, fail("develop", Code.NOT_CONVERGED), ["case-mix"], "did not converge"),
         (EXISTING, None, ["forest", "coefficients"], "validated unchanged: score"),
         ({"sites": {"a": VALIDATES}, "parsimonious": 5}, None, [], "No model has been released"),
-        ({"sites": [f"site-{n}" for n in range(14)]}, None, ["pooled"], "at 13 other sites"),
+        ({"sites": [f"site-{n}" for n in range(14)]}, None, ["pooled"], "at all 13 sites"),
     ],
 )
 def test_every_kind_of_study_gives_a_report(settings, change, figures, phrase):

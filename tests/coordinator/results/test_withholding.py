@@ -3,7 +3,7 @@
 import pytest
 
 from ipev_coordinator.results import write_results
-from ipev_coordinator.results.report import tables
+from ipev_coordinator.results.report import comparisons, decisions
 from ipev_coordinator.results.tables.heatmap import heatmap
 from ipev_protocol.errors import Code
 from tests.coordinator.results.builder import (
@@ -41,6 +41,23 @@ def test_the_reason_for_withholding_follows_from_what_else_was_released():
     assert cells.query("group == 'twin'")[["patients", "events"]].isna().all(axis=None)
 
 
+def test_a_race_that_a_site_does_not_record_is_not_called_rare():
+    def change(step, body):
+        if step.kind == "describe" and step.site == "a":
+            body["quality"] = {"no_race_or_ethnicity": 20010}
+        for each in body.get("evaluations", ()):
+            if each["group"] != "target":
+                each |= dict.fromkeys(("patients", "events", "performance"))
+
+    groups = {name: {"race": name} for name in ("black", "white")}
+    results = results_of(run_study(make_study(["a", "b"], subgroups=groups), change))
+    view = results.view(group="black")
+    grid = heatmap(results, view)
+    assert [*map(grid.scale.text, grid.blocks[0].rows[0].cells)] == ["not recorded", "too few"]
+    assert "not recorded" in decisions.groups(results, view).rows[0][0]
+    assert set(results.metrics.query("group == 'black'")["status"]) == {"too_few_patients"}
+
+
 def test_a_comparison_on_enough_rows_is_withheld_for_its_small_model():
     def change(step, body):
         return Code.TOO_FEW_PATIENTS if step.kind == "compare" else None
@@ -57,7 +74,7 @@ def test_the_report_is_written_though_one_outcome_has_no_results(tmp_path, kind,
 
     study = make_study(["a", "b"], outcomes=dict.fromkeys(["common", "rare"], COHORT))
     write_results(run_study(study, change, predictors=2), tmp_path, formats=())
-    assert "Every outcome" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Every problem" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def with_baselines(**terms):
@@ -80,7 +97,7 @@ def test_a_partial_baseline_is_marked_and_never_averaged_with_whole_ones(terms, 
     assert baseline_status(results, "south", "north") == "ok"
     assert baseline_status(results, "other_sites", "north") == "mixed_baselines"
     assert baseline_status(results, "other_sites", "east") == "ok"
-    pooled = {row[0]: row[1] for row in tables.pooled(results, results.view()).rows}
+    pooled = {row[0]: row[1] for row in comparisons.pooled(results, results.view()).rows}
     assert pooled["east"] == f"Baseline ({status.replace('_', ' ')})"
     assert "east" not in set(results.optimism.query("feature_set == 'age_sex'")["developed_at"])
 
@@ -95,6 +112,4 @@ def test_a_partial_baseline_is_marked_and_never_averaged_with_whole_ones(terms, 
 )
 def test_the_heatmap_names_the_baselines_by_what_all_of_them_hold(terms, label):
     results = with_baselines(**terms)
-    assert label in {
-        block.title for block in heatmap(results.network, results.cells, results.view()).blocks
-    }
+    assert label in {block.title for block in heatmap(results, results.view()).blocks}

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ipev_coordinator.results.answers import answers
 from ipev_coordinator.results.figures import (
+    answer,
     curves,
     designs,
     features,
@@ -21,6 +23,7 @@ from ipev_coordinator.results.tables.periods import over_time
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, of_model, of_problem, pooled_in_view
 from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.model_key import Origin
 
 
 class FigureKind(NamedTuple):
@@ -32,6 +35,7 @@ class FigureKind(NamedTuple):
 
 
 FIGURES = {
+    "answer": FigureKind("The estimates behind the answer", answer.estimates, "estimates"),
     "heatmap": FigureKind("Each model at each site", heatmaps.models, "models"),
     "heatmap-difference": FigureKind(
         "Difference from the site's own model", partial(heatmaps.models, difference=True), "own"
@@ -42,6 +46,9 @@ FIGURES = {
     "calibration": FigureKind("Calibration", curves.calibration, "curves"),
     "calibration-recalibrated": FigureKind(
         "Calibration after recalibration", curves.recalibrated, "curves external recalibration"
+    ),
+    "calibration-best": FigureKind(
+        "Calibration of the best models", curves.calibration_of_the_best, "curves rivals"
     ),
     "calibration-subgroups": FigureKind(
         "Calibration in subgroups", curves.calibration_by_group, "curves subgroups"
@@ -67,7 +74,7 @@ FIGURES = {
     },
     "optimism": FigureKind("Internal minus external performance", designs.optimism, "designs"),
     "optimism-by-count": FigureKind(
-        "The same by outcome count", designs.optimism_by_count, "strata"
+        "Internal minus external performance, by outcome count", designs.optimism_by_count, "strata"
     ),
 }
 
@@ -79,21 +86,22 @@ def available(results: Tables, view: View) -> list[str]:
     lists = proposals(network).get(view.split)
     compared = results.optimism if study.compare_designs else results.cells.iloc[:0]
     compared = of_model(compared, view)
-    linear = results.linear_view(view).key()
     has = {
+        "estimates": bool(answers(results, view).strips),
         "own": network.meets_own_models,
         "external": any(not cell.internal for cell in cells),
         "pooled": len(pooled_in_view(results.pooled, view)) > 1,
         "curves": any(isinstance(cell.risk_table, np.ndarray) for cell in cells),
         "ages": any(isinstance(cell.age_sex_table, np.ndarray) for cell in cells),
         "recalibration": study.recalibration and not view.recalibrated,
-        "periods": over_time(study, results.cells, view)["auroc"].notna().any(),
+        "periods": over_time(results, view)["auroc"].notna().any(),
         "models": not study.only_counts,
+        "rivals": view.origin is Origin.SITE and len(results.origins_by_rank(view)) > 1,
         "subgroups": bool(study.subgroups),
         "people": (of_problem(results.people, view)["count"] > 0).any(),
         "leavers": of_problem(results.follow_up, view)[["left", "died"]].notna().any(axis=None),
-        "carriers": len(prevalence(network, linear)) > 0,
-        "coefficients": len(coefficients(network, linear)) > 0,
+        "carriers": len(prevalence(network, view.released)) > 0,
+        "coefficients": len(coefficients(network, view.released)) > 0,
         "proposals": bool(lists and lists.by_site),
         "designs": len(compared) > 0,
         "strata": len(compared) > 0 and compared["outcome_count"].nunique() > 1,
@@ -112,6 +120,6 @@ def draw_available(name: str, results: Tables, view: View) -> Canvas:
         canvas = FIGURES[name].draw(results, view)
         if results.simulated_sites:
             # A figure travels without its report, so it carries the warning itself.
-            top = 1 - 0.03 / canvas.get_figheight()
-            canvas.text(0.985, top, "SIMULATED DATA", ha="right", va="top", size=6, color=VERMILION)
+            top = (canvas.inches.inverted().transform((0, canvas.bbox.height)))[1] + 0.07
+            canvas.write(canvas.width, top, "SIMULATED DATA", ha="right", size=6, color=VERMILION)
     return canvas

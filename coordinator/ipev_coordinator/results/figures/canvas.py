@@ -10,31 +10,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.text import Text
-from matplotlib.textpath import text_to_path
-from matplotlib.ticker import MaxNLocator
+from matplotlib.patches import Patch
 from matplotlib.transforms import Affine2D
+
+from ipev_coordinator.results.figures.words import MINUS, SIZE, SMALL, Words, printable, widest
 
 # Okabe and Ito's colours, which stay distinct with any colour vision.
 BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
 COLOURS = (BLUE, VERMILION, GREEN, "#cc79a7", ORANGE, "#56b4e9", "#000000")
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#d0d0d0"
 MARGIN = 0.15
-SIZE = 8
-SMALL = 7
 LINE = 0.145
-# An en dash, as in many journals, since the standard PDF fonts have no minus sign.
-MINUS = "–"
 _SAVING: dict[str, dict[str, Any]] = {
     "svg": {"metadata": {"Date": None}},
     "pdf": {"metadata": {"CreationDate": None}},
-    "png": {"pil_kwargs": {"compress_level": 2}},
+    "png": {"pil_kwargs": {"compress_level": 1}},
 }
 
 _STYLE: dict[Any, Any] = {
@@ -44,18 +37,8 @@ _STYLE: dict[Any, Any] = {
     "text.color": INK,
     "text.parse_math": False,
     "text.usetex": False,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titley": 1.0,
     "lines.linewidth": 1.1,
     "lines.markersize": 3,
-    "xtick.labelsize": SMALL,
-    "ytick.labelsize": SMALL,
-    "xtick.major.size": 2.5,
-    "ytick.major.size": 2.5,
-    "xtick.major.pad": 2,
-    "ytick.major.pad": 2,
     "hatch.linewidth": 0.6,
     "pdf.fonttype": 42,
     "svg.fonttype": "none",
@@ -77,20 +60,6 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def printable(text: str, longest: int = 500) -> str:
-    """Control characters in a concept's name would make an SVG file unreadable."""
-    text = "".join(each if each.isprintable() else " " for each in text)
-    # The middle goes, because a covariate's name ends with its time window.
-    return text if len(text) <= longest else f"{text[: longest - 23]}…{text[-22:]}"
-
-
-def widest(texts: Iterable[str], size: float = SIZE, bold: bool = False) -> float:
-    font = FontProperties(size=size, weight="bold" if bold else "normal")
-    longest = sorted(set(texts), key=len)[-4:]
-    widths = (text_to_path.get_text_width_height_descent(each, font, False)[0] for each in longest)
-    return max(widths, default=0) / 72
-
-
 def site_colours(sites: Sequence[str]) -> dict[str, str]:
     """Too many to tell apart are all grey."""
     if len(sites) > len(COLOURS):
@@ -98,21 +67,23 @@ def site_colours(sites: Sequence[str]) -> dict[str, str]:
     return dict(zip(sites, COLOURS, strict=False))
 
 
-def _tick_label(value: float, _: float) -> str:
-    return f"{round(value, 9) + 0.0:g}".replace("-", MINUS)
-
-
 class Canvas(Figure):
     """Positions are inches from the top left corner of the space between heading and notes."""
 
     def __init__(
-        self, width: float, height: float, title: str, caption: str, notes: Sequence[str] = ()
+        self,
+        width: float,
+        height: float,
+        title: str,
+        caption: str,
+        notes: Sequence[str] = (),
+        least_width: float = 5.4,
     ) -> None:
-        width = max(width, 5.4, widest([title], 10, bold=True))
+        width = max(width, least_width, widest([title], 10, bold=True))
         per_line = int(width * 18.7)
         heading = textwrap.wrap(caption, per_line)
         footing = [line for note in notes for line in textwrap.wrap(note, per_line)]
-        top = MARGIN + 0.3 + LINE * len(heading)
+        top = MARGIN + 0.3 * bool(title) + LINE * len(heading)
         bottom = MARGIN + LINE * len(footing) + (0.08 if footing else 0)
         super().__init__(figsize=(width + 2 * MARGIN, top + height + bottom))
         self.set_layout_engine("none")
@@ -126,12 +97,12 @@ class Canvas(Figure):
             self.write(0, height + 0.14 + LINE * row, line, size=SMALL, color=GREY)
 
     def write(self, x: float, y: float, text: str, **style: Any) -> None:
-        style.setdefault("va", "center_baseline")
-        text = printable(text).replace("−", MINUS)
-        self.text(x, y, text, transform=self.inches, parse_math=False, **style)
+        text, style = printable(text).replace("−", MINUS), style | {"rotation_mode": "anchor"}
+        if text:
+            self.add_artist(Words(x, y, text, transform=self.inches, va="center", **style))
 
     def write_sideways(self, x: float, y: float, text: str, turn: int = 90, **style: Any) -> None:
-        self.write(x, y, text, ha="center", va="center", rotation=turn, **style)
+        self.write(x, y, text, ha="center", rotation=turn, **style)
 
     def write_column(self, right: float, top: float, step: float, texts: Iterable[str]) -> None:
         for row, text in enumerate(texts):
@@ -140,29 +111,29 @@ class Canvas(Figure):
     def shapes(self, corners: Sequence[Sequence[tuple[float, float]]], **style: Any) -> None:
         self.add_artist(PolyCollection(corners, transform=self.inches, **style))
 
-    def panel(self, x: float, y: float, width: float, height: float) -> Axes:
-        corners = [(x, y + height), (x + width, y)]
-        low, high = (self.inches - self.transFigure).transform(corners)
-        axes = self.add_axes((*low, *(high - low)))
-        for axis, steps in ((axes.xaxis, 4 if width < 1.6 else 5), (axes.yaxis, 5)):
-            axis.set_major_locator(MaxNLocator(steps, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(_tick_label)
-            # Labels are written on the canvas, and this stops a slow search for their place.
-            axis.set_label_coords(0, 0)
-        return axes
+    def key(self, y: float, handles: Sequence[Line2D | Patch], columns: int = 0) -> None:
+        """Each handle becomes the sample beside its label."""
+        x, columns = 0.0, columns or len(handles)
+        for column in range(columns):
+            labels = [str(each.get_label()) for each in handles[column::columns]]
+            for row, (handle, label) in enumerate(
+                zip(handles[column::columns], labels, strict=True)
+            ):
+                self._sample(handle, x, middle := y + 0.06 + 0.15 * row)
+                self.write(x + 0.27, middle, label, size=SMALL)
+            x += widest(labels, SMALL) + 0.42
 
-    def key(self, y: float, handles: Sequence[Artist], columns: int = 0) -> None:
-        self.legend(
-            handles=handles,
-            loc="upper left",
-            bbox_to_anchor=(0, y),
-            bbox_transform=self.inches,
-            ncols=columns or len(handles),
-            frameon=False,
-            fontsize=SMALL,
-            borderaxespad=0,
-            borderpad=0,
-            columnspacing=1.5,
+    def _sample(self, handle: Line2D | Patch, x: float, y: float) -> None:
+        if isinstance(handle, Line2D):
+            handle.set(data=([x, x + 0.1, x + 0.2], [y] * 3), markevery=[1], transform=self.inches)
+            self.add_artist(handle)
+            return
+        self.shapes(
+            [[(x, y - 0.045), (x + 0.2, y - 0.045), (x + 0.2, y + 0.045), (x, y + 0.045)]],
+            facecolors=[handle.get_facecolor()],
+            edgecolors=[handle.get_edgecolor()],
+            linewidths=handle.get_linewidth(),
+            hatch=handle.get_hatch(),
         )
 
     def site_key(self, y: float, colours: dict[str, str]) -> None:
@@ -187,9 +158,7 @@ class Canvas(Figure):
         return file.getvalue()
 
     def _is_western(self) -> bool:
-        """Panels hold only numbers and our own words, and so are not searched."""
-        keys = [text for legend in self.legends for text in legend.get_texts()]
-        words = "".join(map(Text.get_text, [*self.texts, *keys]))
+        words = "".join(each.get_text() for each in self.artists if isinstance(each, Words))
         return words.encode("cp1252", "replace").decode("cp1252") == words
 
     def _repr_png_(self) -> bytes:

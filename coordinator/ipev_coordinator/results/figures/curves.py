@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ipev_coordinator.results.figures.canvas import (
@@ -16,12 +15,11 @@ from ipev_coordinator.results.figures.canvas import (
     FAINT,
     GREY,
     INK,
-    MINUS,
-    SMALL,
     VERMILION,
     Canvas,
-    widest,
 )
+from ipev_coordinator.results.figures.panel import Panel
+from ipev_coordinator.results.figures.words import SMALL, widest
 from ipev_coordinator.results.tables.curves import (
     FEWEST_BINS_FOR_A_CURVE,
     age_sex_calibration,
@@ -36,7 +34,7 @@ from ipev_coordinator.results.tables.labels import (
 )
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import BASELINE, View, ranking
+from ipev_coordinator.results.tables.views import BASELINE, View
 from ipev_protocol.study.definition import IMPORTED
 from ipev_protocol.study.questions import TARGET
 
@@ -58,9 +56,10 @@ class _Grid:
         self.results, self.view, self.rows = results, view, rows
         self.sites, selection = _columns(results, view)
         self.caption = view.describe(results.study) + selection
-        self.panels: dict[tuple[int, str], Axes] = {}
-        self.labels: dict[Axes, list[tuple[str, str]]] = defaultdict(list)
-        self.has_internal = False
+        self.panels: dict[tuple[int, str], Panel] = {}
+        self.labels: dict[Panel, list[tuple[str, str]]] = defaultdict(list)
+        self.internal: dict[Panel, None] = {}
+        self.used: set[Panel] = set()
 
     def start(self, title: str, axes: tuple[str, str], notes: list[str]) -> None:
         caption = self.caption
@@ -75,12 +74,7 @@ class _Grid:
             size = min(8, 8 * (SIDE + 0.1) / widest([site], bold=True))
             canvas.write(x + SIDE / 2, 0.08, site, ha="center", weight="bold", size=size)
             for row in range(len(self.rows)):
-                panel = canvas.panel(x, top + row * (SIDE + GAP), SIDE, SIDE)
-                self.panels[row, site] = panel
-                if column:
-                    panel.yaxis.set_visible(False)
-                if row < len(self.rows) - 1:
-                    panel.xaxis.set_visible(False)
+                self.panels[row, site] = Panel(canvas, x, top + row * (SIDE + GAP), SIDE, SIDE)
         for row, label in enumerate(self.rows):
             size = min(8, 8 * SIDE / max(widest([label], bold=True), SIDE))
             y = top + row * (SIDE + GAP) + SIDE / 2
@@ -88,31 +82,33 @@ class _Grid:
         canvas.write((left + right) / 2, self.bottom + 0.3, axes[0], ha="center")
         canvas.write_sideways(0.05, (top + self.bottom) / 2, axes[1])
 
-    def cells(self, row: int, view: View, table: str = "risk_table") -> list[tuple[Axes, Any]]:
+    def cells(self, row: int, view: View, table: str = "risk_table") -> list[tuple[Panel, Any]]:
         """The panels of a row that have something to draw. The others say why not."""
         found, drawn = self.results.model_cells(view), []
         for site in self.sites:
             panel, cell = self.panels[row, site], found.get(site)
             if cell is not None and cell.internal:
-                panel.set_facecolor(INTERNAL)
-                self.has_internal = True
+                self.internal[panel] = None
             if cell is not None and isinstance(getattr(cell, table), np.ndarray):
                 drawn.append((panel, cell))
-            elif not panel.lines and not panel.texts:
-                status = STATUSES["not_planned" if cell is None else cell.status]
+            elif panel not in self.used:
+                status = STATUSES["not_planned" if cell is None else cell.reason]
                 text = "no table" if status.look == "ok" else status.short
-                panel.text(0.5, 0.5, text, ha="center", color=GREY, transform=panel.transAxes)
+                panel.write(0.5, 0.5, text, ha="center", color=GREY)
+            self.used.add(panel)
         return drawn
 
     def finish(self, x: tuple[float, float], y: tuple[float, float], key: list[Line2D]) -> Canvas:
-        for panel in self.panels.values():
-            panel.set(xlim=x, ylim=y)
-        covered = {panel: _covered(panel, labels) for panel, labels in self.labels.items()}
+        covered = {it: _covered(it, labels, (x, y)) for it, labels in self.labels.items()}
+        for (row, site), panel in self.panels.items():
+            panel.scale(x, y, row == len(self.rows) - 1, site == self.sites[0])
+        for panel in self.internal:
+            panel.shade(INTERNAL)
         # Words go where the curves leave room, and if they can, to one corner in every panel.
         corners = sorted(CORNERS, key=lambda corner: sum(each[corner] for each in covered.values()))
         for panel, labels in self.labels.items():
             _label(panel, labels, min(corners, key=covered[panel].__getitem__))
-        if self.has_internal:
+        if self.internal:
             shade = Line2D([], [], marker="s", ms=7, mfc=INTERNAL, mec=GREY, mew=0.5, ls="")
             shade.set_label("Internal validation")
             key = [*key, shade]
@@ -134,37 +130,41 @@ def _columns(results: Tables, view: View) -> tuple[list[str], str]:
     return chosen, f" · {len(chosen)} of {len(sites)} sites: {order}"
 
 
-def _line(panel: Axes, x: Any, y: Any, bins: int, **style: Any) -> None:
+def _line(panel: Panel, x: Any, y: Any, bins: int, **style: Any) -> None:
     if bins < FEWEST_BINS_FOR_A_CURVE:
         style |= {"linestyle": "", "marker": "^" if "linestyle" in style else "o"}
-    panel.plot(np.asarray(x), np.asarray(y), **style)
+    panel.line(x, y, **style)
 
 
-def _covered(panel: Axes, labels: list[tuple[str, str]]) -> dict[tuple[int, int], int]:
+def _covered(
+    panel: Panel, labels: list[tuple[str, str]], limits: Any
+) -> dict[tuple[int, int], int]:
     """How much of the curves these labels would hide, in each corner."""
     curves = [np.asarray(each.get_xydata()) for each in panel.lines if each.get_color() != FAINT]
     between = [np.linspace(each[:-1], each[1:], 6).reshape(-1, 2) for each in curves]
-    points = panel.transLimits.transform(np.vstack(curves + between))
+    low, high = np.transpose(limits)
+    points = (np.vstack(curves + between) - low) / (high - low)
     size = 0.06 + 0.045 * max(len(text) for text, _ in labels), 0.06 + LABEL_LINE * len(labels)
     return {corner: int((abs(points - corner) < size).all(axis=1).sum()) for corner in CORNERS}
 
 
-def _label(panel: Axes, labels: list[tuple[str, str]], corner: tuple[int, int]) -> None:
+def _label(panel: Panel, labels: list[tuple[str, str]], corner: tuple[int, int]) -> None:
     x, side = (0.97, "right") if corner[0] else (0.04, "left")
-    first = 0.91 if corner[1] else LABEL_LINE * len(labels) - 0.05
+    first = 0.93 if corner[1] else LABEL_LINE * len(labels) - 0.03
     for line, (text, colour) in enumerate(labels):
-        y, text = first - LABEL_LINE * line, text.replace("−", MINUS)
-        panel.text(x, y, text, color=colour, size=SMALL - 0.5, ha=side, transform=panel.transAxes)
+        panel.write(x, first - LABEL_LINE * line, text, color=colour, size=SMALL - 0.5, ha=side)
 
 
 def calibration(results: Tables, view: View) -> Canvas:
+    title = f"Calibration {_when(view)}"
+    return _calibration(_Grid(results, view), title, {"": view}, [view.group])
+
+
+def calibration_of_the_best(results: Tables, view: View) -> Canvas:
     """The chosen model and the next best of its kind."""
     origins = results.origins_by_rank(view)[:MOST_MODELS]
-    rows = {
-        f"Model: {origin_label(view.key(each))}": replace(view, developed_at=each)
-        for each in origins
-    }
-    title = f"Calibration {_when(view)}: {recipe_label(*view.recipe)}"
+    rows = {origin_label(view.key(each)): replace(view, developed_at=each) for each in origins}
+    title = f"Calibration {_when(view)} of the best models: {recipe_label(*view.recipe)}"
     return _calibration(_Grid(results, view, list(rows)), title, rows, [view.group])
 
 
@@ -173,23 +173,14 @@ def recalibrated(results: Tables, view: View) -> Canvas:
 
 
 def calibration_by_group(results: Tables, view: View) -> Canvas:
-    """The best learners of the chosen model's site and feature set, in each subgroup."""
     view = replace(view, group=TARGET, recalibrated=results.study.recalibration)
-    ranked = ranking(results.cells, results.pooled, view)
-    ranked = ranked[ranked["developed_at"] == view.developed_at]
-    alike = ranked.loc[ranked["feature_set"] == view.feature_set, "model"]
-    learners = list(dict.fromkeys([view.model, *alike]))[:MOST_MODELS]
-    rows = {
-        recipe_label(each, view.feature_set).split(",")[0]: replace(view, model=each)
-        for each in learners
-    }
-    title = f"Calibration in subgroups {_when(view)}: models of {origin_label(view)}"
+    title = f"Calibration in subgroups {_when(view)}"
     groups = [TARGET, *results.study.subgroups][:MOST_GROUPS]
-    grid = _Grid(results, view, list(rows))
+    grid = _Grid(results, view)
     grid.caption = grid.caption.replace(f" · group: {TARGET}", "")
     if view.recalibrated and len(grid.sites) > 1:
         grid.sites = [site for site in grid.sites if site != view.developed_at]
-    return _calibration(grid, title, rows, groups)
+    return _calibration(grid, title, {"": view}, groups)
 
 
 def _when(view: View) -> str:
@@ -213,8 +204,10 @@ def _calibration(grid: _Grid, title: str, rows: dict[str, View], groups: list[st
                 x, y = points["predicted"], points["observed"]
                 highest = max(highest, x.max(), y.max())
                 if not panel.lines:
-                    panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
-                _line(panel, x, y, len(points), color=colour, marker="o", ms=2, linewidth=0.8)
+                    panel.line([0, 1], [0, 1], FAINT, linewidth=0.8, zorder=0)
+                _line(
+                    panel, x, y, len(cell.risk_table), color=colour, marker="o", ms=2, linewidth=0.8
+                )
                 grid.labels[panel].append((f"Brier {three_figures(cell.brier)}", colour))
                 if len(groups) == 1:
                     slope = number(cell.calibration_slope, 2)
@@ -235,14 +228,14 @@ def age_and_sex(results: Tables, view: View) -> Canvas:
     grid.start("Calibration by age and sex", ("Age in years", "Risk"), [note])
     colours, tables = {"Female": VERMILION, "Male": BLUE}, []
     for panel, cell in grid.cells(0, view, "age_sex_table"):
-        tables.append(age_sex_calibration(cell.age_sex_table))
-        for sex, bins in tables[-1].sort_values("age").groupby("sex"):
-            age, colour = bins["age"].to_numpy(), colours[sex]
+        tables.append(pd.DataFrame(age_sex_calibration(cell.age_sex_table)))
+        for male, bins in tables[-1].sort_values("age").groupby("male"):
+            age, colour = bins["age"].to_numpy(), colours["Male" if male else "Female"]
             if np.isnan(age).all():
-                panel.axhline(bins["predicted"].item(), color=colour)
-                panel.axhline(bins["observed"].item(), color=colour, linestyle=":")
-            panel.plot(age, bins["predicted"].to_numpy(), color=colour, marker="_", ms=4)
-            panel.plot(age, bins["observed"].to_numpy(), "o", color=colour, mfc="white", mew=0.8)
+                panel.rule("y", bins["predicted"].item(), colour)
+                panel.rule("y", bins["observed"].item(), colour, linestyle=":")
+            panel.line(age, bins["predicted"], colour, marker="_", ms=4)
+            panel.dots(age, bins["observed"], colour, mfc="white", mew=0.8)
     every = pd.concat(tables or [pd.DataFrame({"age": [50], "observed": 1, "predicted": 1})])
     key = [Line2D([], [], color=colour, label=sex) for sex, colour in colours.items()]
     key.append(Line2D([], [], color=INK, label="Predicted"))
@@ -252,7 +245,7 @@ def age_and_sex(results: Tables, view: View) -> Canvas:
     return grid.finish((min(ages) - 5, max(ages) + 5), (0, highest * 1.1), key)
 
 
-def _with_baseline(grid: _Grid) -> tuple[list[tuple[Axes, Any, dict[str, Any]]], list[Line2D]]:
+def _with_baseline(grid: _Grid) -> tuple[list[tuple[Panel, Any, dict[str, Any]]], list[Line2D]]:
     """Each cell of the chosen model and of its site's baseline, with its style; and their key."""
     view = grid.view
     series: list[tuple[View, dict[str, Any]]] = [(view, {"color": BLUE})]
@@ -276,9 +269,9 @@ def roc(results: Tables, view: View) -> Canvas:
         points = risk_curves(cell.risk_table, cell.observed_risk)
         x, y = [0, *points["false_positive_rate"]], [0, *points["sensitivity"]]
         if not panel.lines:
-            panel.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=0)
-        _line(panel, x, y, len(points), **style)
-        grid.labels[panel].append((f"AUROC {cell.auroc:.3f}", style["color"]))
+            panel.line([0, 1], [0, 1], FAINT, linewidth=0.8, zorder=0)
+        _line(panel, x, y, len(cell.risk_table), **style)
+        grid.labels[panel].append((f"AUROC {number(cell.auroc, cell.decimals)}", style["color"]))
     return grid.finish((-0.02, 1.02), (-0.02, 1.02), key)
 
 
@@ -291,8 +284,8 @@ def precision_recall(results: Tables, view: View) -> Canvas:
         points = risk_curves(cell.risk_table, cell.observed_risk)
         highest = max(highest, points["precision"].max())
         if not panel.lines:
-            panel.axhline(cell.observed_risk, color=FAINT, linewidth=0.8, zorder=0)
-        _line(panel, points["sensitivity"], points["precision"], len(points), **style)
+            panel.rule("y", cell.observed_risk)
+        _line(panel, points["sensitivity"], points["precision"], len(cell.risk_table), **style)
         grid.labels[panel].append((f"AUPRC {cell.auprc:.3f}", style["color"]))
     key.append(Line2D([], [], color=FAINT, label="Incidence"))
     return grid.finish((0, 1.02), (0, highest * 1.3), key)
@@ -311,9 +304,11 @@ def decision(results: Tables, view: View) -> Canvas:
             # Treating everyone needs no model, so it is known at every threshold.
             thresholds = np.linspace(0, min(incidence * 2, 0.99), 30)
             everyone = incidence - (1 - incidence) * thresholds / (1 - thresholds)
-            panel.plot(thresholds, everyone, color=GREY, linewidth=0.8, linestyle=":")
-            panel.axhline(0, color=INK, linewidth=0.7)
-        _line(panel, points["threshold"], points["net_benefit"], len(points), **style)
+            panel.line(thresholds, everyone, GREY, linewidth=0.8, linestyle=":")
+            panel.rule("y", 0, INK)
+        _line(panel, points["threshold"], points["net_benefit"], len(cell.risk_table), **style)
     key.append(Line2D([], [], color=GREY, linestyle=":", label="Treat all"))
     key.append(Line2D([], [], color=INK, linewidth=0.7, label="Treat none"))
+    # Few people have far higher risks, and those would squeeze out the thresholds that matter.
+    furthest = max([min(furthest, 3 * highest), *results.study.thresholds])
     return grid.finish((0, furthest * 1.05), (-0.2 * highest, highest * 1.08), key)

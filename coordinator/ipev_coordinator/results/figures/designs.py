@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.cbook import boxplot_stats
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -17,11 +16,11 @@ from ipev_coordinator.results.figures.canvas import (
     GREEN,
     GREY,
     INK,
-    SMALL,
     VERMILION,
     Canvas,
-    widest,
 )
+from ipev_coordinator.results.figures.panel import Panel, limits_of
+from ipev_coordinator.results.figures.words import SMALL, widest
 from ipev_coordinator.results.tables.comparisons import OPTIMISM_METRICS, OUTCOME_COUNTS
 from ipev_coordinator.results.tables.labels import ROWS, design_label, model_label
 from ipev_coordinator.results.tables.metrics import METRICS
@@ -71,7 +70,7 @@ def estimates(results: Tables, view: View, metric: str) -> Canvas:
     left, high, gap = 0.6, 1.15, 0.12
     width = max(5.2, len(outcomes) * max(0.3, 0.09 * repeats))
     bottom, below = len(folds) * (high + gap) - gap, widest(labels, SMALL) * 0.72 + 0.2
-    slant: dict[str, Any] = {"rotation": 45, "rotation_mode": "anchor", "ha": "right"}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"}
     if widest(labels, SMALL) < width / len(outcomes) - 0.05:
         slant, below = {"ha": "center"}, 0.25
     else:
@@ -95,18 +94,20 @@ def estimates(results: Tables, view: View, metric: str) -> Canvas:
     for row, count in enumerate(folds):
         names = [design.name for design in designs if design.folds == count]
         y = row * (high + gap)
-        axes = canvas.panel(left, y, width, high)
-        for column in range(1, len(outcomes), 2):
-            axes.axvspan(column, column + 1, color="#f3f3f3", linewidth=0)
+        panel = Panel(canvas, left, y, width, high)
+        odd = np.arange(1, len(outcomes), 2)
+        panel.boxes((odd, odd + 1), (low - margin, top + margin), "#f3f3f3", zorder=0)
         for (_, visits), style in zip(external, EXTERNAL_STYLES, strict=False):
             shown = visits[visits["design"].isin(names)]
-            axes.plot(shown["x"].to_numpy(), shown[metric].to_numpy(), ls="", mew=0.6, **style)
+            panel.dots(shown["x"], shown[metric], mew=0.6, **style)
         for tested, shown in internal[internal["design"].isin(names)].groupby("has_test"):
             colour = VERMILION if tested else BLUE
             if metric == "auroc":
-                axes.vlines(shown["x"], shown["auroc_lower"], shown["auroc_upper"], colour, lw=0.6)
-            axes.plot(shown["x"].to_numpy(), shown[metric].to_numpy(), "o", color=colour, ms=2.6)
-        axes.set(xlim=(0, len(outcomes)), ylim=(low - margin, top + margin), xticks=[])
+                panel.upright(
+                    shown["x"], shown["auroc_lower"], shown["auroc_upper"], colour, lw=0.6
+                )
+            panel.dots(shown["x"], shown[metric], colour, ms=2.6)
+        panel.scale((0, len(outcomes)), (low - margin, top + margin), x_ticks=False)
         label = f"{count}-fold CV" if count else "No CV"
         canvas.write_sideways(left + width + 0.14, y + high / 2, label, 270, weight="bold")
     canvas.write_sideways(left - 0.53, bottom / 2, METRICS[metric].label)
@@ -160,30 +161,29 @@ def _box_plots(results: Tables, view: View, strata: dict[str, pd.DataFrame], tit
             x, values = left + width * column, f"{metric}_difference"
             label = METRICS[metric].label
             canvas.write(x + width / 2 - 0.1, top - 0.13, label, ha="center", weight="bold")
-            axes = canvas.panel(x, top, width - 0.2, row * len(names))
-            axes.hlines(np.arange(1, len(names)) - 0.5, -1, 1, FAINT, linewidth=0.4)
-            axes.axvline(0, color=GREY, linewidth=0.6, linestyle="--")
+            panel = Panel(canvas, x, top, width - 0.2, row * len(names))
+            panel.across(np.arange(1, len(names)) - 0.5, -1, 1, FAINT, linewidth=0.4)
+            panel.rule("x", 0, GREY, linestyle="--")
             for place, (_, visits) in enumerate(sites):
                 rows = visits[visits.index.isin(table.index)]
                 samples = [rows.loc[rows["design"] == name, values].to_numpy() for name in names]
                 offset = 0.76 * ((place + 0.5) / len(sites) - 0.5)
-                _boxes(axes, samples, offset, 0.62 / len(sites), COLOURS[place])
-            low, high = min(every[values].min(), 0), max(every[values].max(), 0)
-            margin = 0.06 * (high - low) + 0.0001
-            axes.set(xlim=(low - margin, high + margin), ylim=(len(names) - 0.5, -0.5), yticks=[])
+                _boxes(panel, samples, offset, 0.62 / len(sites), COLOURS[place])
+            panel.scale_rows(limits_of([0, *every[values]]), len(names))
     key = [Patch(color=c, label=f"At {site}") for (site, _), c in zip(sites, cycle(COLOURS))]
     canvas.key(block * len(strata) + 0.1, key)
     return canvas
 
 
-def _boxes(axes: Axes, samples: list[np.ndarray], offset: float, size: float, colour: str) -> None:
-    """`Axes.boxplot` makes seven artists for each box, which takes seconds for a page of them."""
+def _boxes(
+    panel: Panel, samples: list[np.ndarray], offset: float, size: float, colour: str
+) -> None:
     found = {row + offset: boxplot_stats(each)[0] for row, each in enumerate(samples) if len(each)}
     if not found:
         return
     y, stats = np.array(list(found)), pd.DataFrame(found.values())
-    axes.hlines(y, stats["whislo"], stats["whishi"], colour, linewidth=0.7)
-    axes.barh(y, stats["q3"] - stats["q1"], size, left=stats["q1"], color=colour, zorder=2)
-    axes.vlines(stats["med"], y - size / 2, y + size / 2, INK, linewidth=1, zorder=3)
+    panel.across(y, stats["whislo"], stats["whishi"], colour, linewidth=0.7)
+    panel.boxes((stats["q1"], stats["q3"]), (y - size / 2, y + size / 2), colour, zorder=2)
+    panel.upright(stats["med"], y - size / 2, y + size / 2, INK, linewidth=1, zorder=3)
     beyond = np.repeat(y, stats["fliers"].map(len))
-    axes.plot(np.concatenate(stats["fliers"]), beyond, "o", color=colour, markersize=1.3)
+    panel.dots(np.concatenate(stats["fliers"]), beyond, colour, markersize=1.3)

@@ -10,12 +10,11 @@ from ipev_coordinator.results.figures.canvas import (
     FAINT,
     GREY,
     INK,
-    SMALL,
     VERMILION,
     Canvas,
-    printable,
-    widest,
 )
+from ipev_coordinator.results.figures.panel import Panel, limits_of
+from ipev_coordinator.results.figures.words import SMALL, printable, widest
 from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.labels import model_label, problem_label, three_figures
 from ipev_coordinator.results.tables.tables import Tables
@@ -28,8 +27,7 @@ ROW = 0.18
 
 
 def coefficients(results: Tables, view: View) -> Canvas:
-    view = results.linear_view(view)
-    every = features.coefficients(results.network, view.key())
+    every = features.coefficients(results.network, view.released)
     table = every.head(MOST_COEFFICIENTS).sort_values("coefficient", ascending=False)
     names = [printable(name, 80) for name in table["name"]]
     values = table["coefficient"].to_numpy()
@@ -39,14 +37,13 @@ def coefficients(results: Tables, view: View) -> Canvas:
         left + width + 0.6,
         height + 0.4,
         title if len(table) < len(every) else "Coefficients",
-        f"{problem_label(results.study, view)} · model: {model_label(view.key())}",
+        f"{problem_label(results.study, view)} · model: {model_label(view.released)}",
         ["Age, counts and scores are per unit. Penalised coefficients are not causal effects."],
     )
-    axes = canvas.panel(left, 0, width, height)
-    axes.barh(range(len(table)), values, 0.7, color=np.where(values > 0, VERMILION, BLUE))
-    axes.axvline(0, color=INK, linewidth=0.6)
-    axes.set(ylim=(len(table) - 0.5, -0.5), yticks=[])
-    axes.spines["left"].set_visible(False)
+    panel, rows = Panel(canvas, left, 0, width, height), np.arange(len(table))
+    panel.boxes((0, values), (rows - 0.35, rows + 0.35), np.where(values > 0, VERMILION, BLUE))
+    panel.rule("x", 0, INK, zorder=2)
+    panel.scale_rows(limits_of([0, *values]), len(table))
     for row, (name, value) in enumerate(zip(names, values, strict=True)):
         y, text = ROW * (row + 0.5), three_figures(value)
         canvas.write(left - 0.06, y, name, ha="right", size=SMALL)
@@ -77,21 +74,21 @@ def upset(results: Tables, view: View) -> Canvas:
         canvas.write(0, top + 0.1, title, weight="bold")
         canvas.write(left - 0.1, top + 0.4 + bars / 2, "Features chosen", ha="right", size=SMALL)
         width, dots = step * max(columns, 1), top + 0.45 + bars
-        axes = canvas.panel(left, top + 0.4, width, bars)
-        counts = [count for _, count in shown]
+        counts, x = np.array([count for _, count in shown]), np.arange(len(shown))
         colours = [BLUE if len(members) > 1 else GREY for members, _ in shown]
-        drawn = axes.bar(range(len(shown)), counts, 0.7, color=colours or None)
-        axes.bar_label(drawn, [f"{count:,}" for count in counts], size=SMALL - 1, padding=1)
-        matrix = canvas.panel(left, dots, width, ROW * 0.8 * len(sites))
-        places = np.indices((len(shown), len(sites))).reshape(2, -1)
-        matrix.plot(*places, "o", color="#e4e4e4", markersize=5)
-        for column, (members, _) in enumerate(shown):
+        panel, most = Panel(canvas, left, top + 0.4, width, bars), max([1, *counts])
+        panel.boxes((x - 0.35, x + 0.35), (0, counts), colours or GREY)
+        matrix = Panel(canvas, left, dots, width, ROW * 0.8 * len(sites))
+        every_x, every_y = np.indices((len(shown), len(sites))).reshape(2, -1)
+        matrix.dots(every_x, every_y, "#e4e4e4", markersize=5)
+        for column, (members, count) in enumerate(shown):
+            place = (column + 0.5) / columns, count / most + 0.06
+            panel.write(*place, f"{count:,}", ha="center", size=SMALL - 1)
             rows = [sites.index(site) for site in members]
-            matrix.plot([column] * len(rows), rows, "o-", color=colours[column], markersize=5)
-        matrix.set_ylim(len(sites) - 0.5, -0.5)
-        for each in (axes, matrix):
-            each.set_xlim(-0.5, max(columns, 1) - 0.5)
-            each.set_axis_off()
+            matrix.line([column] * len(rows), rows, colours[column], marker="o", markersize=5)
+        across = -0.5, max(columns, 1) - 0.5
+        panel.scale(across, (0, most), None, None)
+        matrix.scale_rows(across, len(sites), None)
         named = [f"{site} ({len(getattr(each, score)):,})" for site, each in lists.items()]
         canvas.write_column(left - 0.1, dots, ROW * 0.8, named)
     if supersets:
@@ -103,11 +100,11 @@ def upset(results: Tables, view: View) -> Canvas:
         }
         title = f"C. The intersect superset: {len(supersets.intersect):,} features"
         canvas.write(0, 2 * block + 0.1, title, weight="bold")
-        axes = canvas.panel(0, 2 * block + 0.25, canvas.width, 0.2)
+        panel = Panel(canvas, 0, 2 * block + 0.25, canvas.width, 0.2)
         sizes, fills = zip(*parts.values(), strict=True)
-        axes.barh(0, sizes, left=np.cumsum([0, *sizes[:-1]]), color=fills)
-        axes.set_xlim(0, max(sum(sizes), 1))
-        axes.set_axis_off()
+        edges = np.cumsum([0, *sizes])
+        panel.boxes((edges[:-1], edges[1:]), (0, 1), fills)
+        panel.scale((0, max(sum(sizes), 1)), (0, 1), None, None)
         key = [
             Line2D([], [], color=fill, marker="s", ms=6, ls="", label=f"{name} ({size:,})")
             for name, (size, fill) in parts.items()
@@ -151,17 +148,18 @@ def case_mix(results: Tables, view: View) -> Canvas:
     for column, (title, values) in enumerate(columns.items()):
         x = left + width * column
         canvas.write(x + (width - 0.25) / 2, 0.1, title, ha="center", weight="bold", size=SMALL)
-        axes = canvas.panel(x, 0.25, width - 0.25, height)
-        axes.hlines(rows, 0, 1, FAINT, linewidth=0.4, transform=axes.get_yaxis_transform())
-        axes.plot(values, rows, "o", color=BLUE, markersize=4)
+        panel = Panel(canvas, x, 0.25, width - 0.25, height)
+        panel.dots(values, rows, BLUE, markersize=4)
+        limits: tuple[float, float] = 0, np.nanmax([*values, 0.01]) * 1.12
         if title.startswith("Age"):
-            spread = across("age", "sd")
-            axes.hlines(rows, values - spread, values + spread, BLUE)
+            ends = values + np.outer([-1, 1], across("age", "sd"))
+            panel.across(rows, ends[0], ends[1], BLUE)
+            limits = limits_of(ends)
         elif title == "c-statistic":
-            axes.plot(measured["auroc"], rows, "x", color=VERMILION, markersize=4)
-        else:
-            axes.set_xlim(0, np.nanmax([*values, 0.01]) * 1.12)
-        axes.set(ylim=(len(sites) - 0.5, -0.5), yticks=[])
+            panel.dots(measured["auroc"], rows, VERMILION, "x", markersize=4)
+            limits = limits_of([values, measured["auroc"]], 0.1)
+        panel.across(rows, *limits, FAINT, linewidth=0.4, zorder=0)
+        panel.scale_rows(limits, len(sites))
     if context:
         expected = Line2D([], [], color=BLUE, marker="o", ls="", label="Model-based c-statistic")
         observed = Line2D([], [], color=VERMILION, marker="x", ls="", label="Observed AUROC")

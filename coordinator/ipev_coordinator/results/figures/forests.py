@@ -6,36 +6,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 
+from ipev_coordinator.results.answers.evidence import ratio_of, slope_of
 from ipev_coordinator.results.figures.canvas import (
     BLUE,
-    FAINT,
     GREY,
     INK,
     ORANGE,
-    SMALL,
     Canvas,
-    widest,
 )
-from ipev_coordinator.results.tables.intervals import Z_95
+from ipev_coordinator.results.figures.panel import Panel, limits_of
+from ipev_coordinator.results.figures.words import SMALL, widest
 from ipev_coordinator.results.tables.labels import (
     counted,
     interval,
     model_label,
-    origin_label,
-    recipe_label,
 )
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import View, pooled_in_view, ranking
+from ipev_coordinator.results.tables.views import View, pooled_in_view
 from ipev_protocol.planning.model_key import ModelKey
 
 MOST_LINES = 45
 ROW = 0.165
-PANEL, TEXT = 1.05, 1.38
+PANEL, TEXT = 0.95, 1.38
 # Each column's title, decimals, line of reference, and the range beyond which intervals are cut.
 COLUMNS = {
     "auroc": ("AUROC (95% CI)", 3, 0.5, (0.3, 1.0)),
@@ -61,40 +56,32 @@ class ForestRow(NamedTuple):
     estimates: tuple[Estimate, ...] = ()
     predictions: tuple[Estimate, ...] = ()
     note: str = ""
+    is_coarse: bool = False
 
     def text(self, column: int, decimals: int) -> str:
         if column < len(self.estimates):
-            return interval(*self.estimates[column], decimals)
+            return interval(*self.estimates[column], min(decimals, 3 - self.is_coarse))
         if column < len(self.predictions):
             return interval(*self.predictions[column], decimals).removeprefix("– ")
         return self.note if column == 0 else ""
 
 
 def by_site(results: Tables, view: View) -> Canvas:
-    """The chosen model, then as many others of its kind as fit on a page, best first."""
     view = replace(view, recalibrated=False)
-    pooled = _pooled(results, view)
-    others = [it for it in results.network.origins[view.recipe] if view.key(it) in pooled]
-    lines: list[ForestRow] = []
-    for origin in dict.fromkeys([*results.origins_by_rank(view), *others]):
-        cells = results.model_cells(replace(view, developed_at=origin)).values()
-        if lines and len(lines) + len(cells) + 3 > MOST_LINES:
-            break
-        lines.append(ForestRow(f"Model: {origin_label(view.key(origin))}", "heading"))
-        lines += map(_site_line, sorted(cells, key=lambda cell: not cell.internal))
-        if (rows := pooled.get(view.key(origin))) and rows[0].sites > 1:
-            summary = _pooled_line("Pooled external", rows)
-            lines.append(summary._replace(predictions=()))
-            if rows[0].sites >= 3:
-                ranges = summary.predictions
-                lines.append(ForestRow("Prediction interval", "prediction", predictions=ranges))
-    title = f"External validation: {recipe_label(*view.recipe)}"
-    return _draw(lines, title, view.describe(results.study))
+    cells = sorted(results.model_cells(view).values(), key=lambda cell: not cell.internal)
+    lines = list(map(_site_line, cells))
+    if (rows := _pooled(results, view).get(view.key())) and rows[0].sites > 1:
+        summary = _pooled_line("Pooled external", rows)
+        lines.append(summary._replace(predictions=()))
+        if rows[0].sites >= 3:
+            ranges = summary.predictions
+            lines.append(ForestRow("Prediction interval", "prediction", predictions=ranges))
+    return _draw(lines, f"Validation of {model_label(view.key())}", view.describe(results.study))
 
 
 def by_model(results: Tables, view: View) -> Canvas:
     view = replace(view, recalibrated=False)
-    order = ranking(results.cells, results.pooled, view).index
+    order = results.ranked(view).index
     places = {index: place for place, index in enumerate(order)}
     ranked = sorted(
         _pooled(results, view).items(),
@@ -126,15 +113,12 @@ def _pooled(results: Tables, view: View) -> dict[ModelKey, list[Any]]:
 def _site_line(cell: Any) -> ForestRow:
     label = cell.validated_at + (" (internal)" if cell.internal else "")
     if pd.isna(cell.auroc):
-        return ForestRow(label, "external", note=STATUSES[cell.status].short)
-    margin, slope = Z_95 * cell.calibration_slope_se, cell.calibration_slope
+        return ForestRow(label, "external", note=STATUSES[cell.reason].short)
     auroc = Estimate(cell.auroc, cell.auroc_lower, cell.auroc_upper)
     label += ", spread of folds" * (cell.interval == "fold_spread")
     kind = "internal" if cell.internal else "external"
-    ratio = Estimate(
-        cell.observed_expected, cell.observed_expected_lower, cell.observed_expected_upper
-    )
-    return ForestRow(label, kind, (auroc, Estimate(slope, slope - margin, slope + margin), ratio))
+    estimates = auroc, Estimate(*slope_of(cell)), Estimate(*ratio_of(cell))
+    return ForestRow(label, kind, estimates, is_coarse=cell.decimals < 3)
 
 
 def _pooled_line(label: str, rows: list[Any]) -> ForestRow:
@@ -147,19 +131,17 @@ def _pooled_line(label: str, rows: list[Any]) -> ForestRow:
 
 
 def _draw(lines: list[ForestRow], title: str, caption: str) -> Canvas:
-    left, top = widest((line.label for line in lines), SMALL, bold=True) + 0.15, 0.25
+    left, top = widest((line.label for line in lines), SMALL) + 0.15, 0.25
     height = ROW * len(lines)
     canvas = Canvas(
         left + len(COLUMNS) * (PANEL + TEXT), top + height + 0.45, title, caption, [METHOD]
     )
     for row, line in enumerate(lines):
-        heading = line.kind == "heading"
-        y, weight = top + ROW * (row + 0.5), "bold" if heading else "normal"
-        canvas.write(0 if heading else 0.1, y, line.label, size=SMALL, weight=weight)
+        canvas.write(0, top + ROW * (row + 0.5), line.label, size=SMALL)
     for column, (label, decimals, reference, widest_range) in enumerate(COLUMNS.values()):
         x = left + column * (PANEL + TEXT)
         canvas.write(x, 0.1, label, weight="bold")
-        _marks(canvas.panel(x, top, PANEL, height), lines, column, reference, widest_range)
+        _marks(Panel(canvas, x, top, PANEL, height), lines, column, reference, widest_range)
         texts = [line.text(column, decimals) for line in lines]
         canvas.write_column(x + PANEL + TEXT - 0.15, top, ROW, texts)
     handles = {
@@ -175,7 +157,7 @@ def _draw(lines: list[ForestRow], title: str, caption: str) -> Canvas:
 
 
 def _marks(
-    axes: Axes,
+    panel: Panel,
     lines: list[ForestRow],
     column: int,
     reference: float,
@@ -191,22 +173,18 @@ def _marks(
         return np.array(found, dtype=float).reshape(-1, 4).T
 
     rows, _, lower, upper = gather("predictions", "pooled", "prediction")
-    axes.hlines(rows, lower, upper, color=ORANGE, linewidth=2, zorder=1)
+    panel.across(rows, lower, upper, ORANGE, linewidth=2, zorder=1)
     ends = [*lower, *upper]
     for kind, colour, fill in (("internal", GREY, "white"), ("external", INK, INK)):
         rows, value, lower, upper = gather("estimates", kind)
-        axes.hlines(rows, lower, upper, color=colour, linewidth=0.9)
-        axes.plot(value, rows, "s", color=colour, markerfacecolor=fill, markersize=3.5)
+        panel.across(rows, lower, upper, colour, linewidth=0.9)
+        panel.dots(value, rows, colour, "s", markerfacecolor=fill, markersize=3.5)
     diamonds = [
         [(low, row), (middle, row - 0.33), (high, row), (middle, row + 0.33)]
         for row, middle, low, high in gather("estimates", "pooled").T
     ]
-    axes.add_collection(PolyCollection(diamonds, color=BLUE, linewidth=0.5, zorder=2))
+    panel.shapes(diamonds, BLUE, zorder=2)
     _, value, lower, upper = gather("estimates", "internal", "external", "pooled")
-    known = np.array([*np.clip([*ends, *lower, *upper], *widest_range), *value])
-    known = known[~np.isnan(known)]
-    low, high = (known.min(), known.max()) if len(known) else widest_range
-    margin = 0.04 * (high - low) + 0.001
-    axes.axvline(reference, color=FAINT, linewidth=0.8, zorder=0)
-    axes.set(xlim=(low - margin, high + margin), ylim=(len(lines) - 0.5, -0.5), yticks=[])
-    axes.spines["left"].set_visible(False)
+    panel.rule("x", reference)
+    known = [*np.clip([*ends, *lower, *upper], *widest_range), *value]
+    panel.scale_rows(limits_of(known), len(lines))

@@ -12,53 +12,51 @@ from matplotlib.transforms import Affine2D
 from ipev_coordinator.results.figures.canvas import (
     GREY,
     INK,
-    SIZE,
-    SMALL,
     Canvas,
-    printable,
-    widest,
 )
+from ipev_coordinator.results.figures.words import SIZE, SMALL, printable, widest
 from ipev_coordinator.results.tables.features import prevalence
 from ipev_coordinator.results.tables.heatmap import (
+    INTERNAL,
     MEANS,
+    MOST_SITES_AT_FULL_SIZE,
     Block,
     Cell,
     Heatmap,
     Row,
+    Scale,
     colour_at,
     heatmap,
-    marks_explained,
 )
-from ipev_coordinator.results.tables.labels import model_label, number, problem_label
+from ipev_coordinator.results.tables.labels import model_label, problem_label
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View
 
-MOST_SITES_AT_FULL_SIZE = 12
-# Fill, hatching and its colour, and the letter that stands for the words in a small cell.
+# Fill, hatching and its colour.
 LOOKS = {
-    "ok": ("#f2f2f2", "", "#f2f2f2", "0"),
-    "withheld": ("#ececec", "////", "#c4c4c4", "W"),
-    "failed": ("#fdeee6", "xxxx", "#f3bd9f", "F"),
-    "pending": ("#ffffff", "...", "#c9d5e2", "P"),
-    "none": ("#f7f7f7", "", "#f7f7f7", "–"),
+    "ok": ("#f2f2f2", "", "#f2f2f2"),
+    "withheld": ("#ececec", "////", "#c4c4c4"),
+    "failed": ("#fdeee6", "xxxx", "#f3bd9f"),
+    "pending": ("#ffffff", "...", "#c9d5e2"),
+    "none": ("#f7f7f7", "", "#f7f7f7"),
+    "": ("none", "", "none"),
 }
 Square = list[tuple[float, float]]
 
 
 def models(results: Tables, view: View, difference: bool = False) -> Canvas:
-    return _draw(heatmap(results.network, results.cells, view, difference))
+    return _draw(heatmap(results, view, difference))
 
 
 def predictors(results: Tables, view: View) -> Canvas:
-    view = results.linear_view(view)
-    table, sites = prevalence(results.network, view.key()), list(results.study.sites)
+    table, sites = prevalence(results.network, view.released), list(results.study.sites)
     evaluated = set(table["site"])
 
     def cell(percent: float | None, site: str) -> Cell:
         if site not in evaluated or percent is None:
-            return Cell("not_planned")
-        return Cell("too_few_patients") if pd.isna(percent) else Cell("ok", percent)
+            return Cell("not_measured")
+        return Cell("few_carriers") if pd.isna(percent) else Cell("ok", percent)
 
     rows = []
     for (_, name), lines in table.groupby(["covariate_id", "name"]):
@@ -66,12 +64,11 @@ def predictors(results: Tables, view: View) -> Canvas:
         rows.append(Row(printable(name, 70), [cell(percents.get(site), site) for site in sites]))
     rows.sort(key=lambda row: -row.means[0] if row.means[0] > 0 else 0)
     title = "How common the model's main predictors are at each site"
-    caption = f"{problem_label(results.study, view)} · model: {model_label(view.key())}"
+    caption = f"{problem_label(results.study, view)} · model: {model_label(view.released)}"
     caption += " · from banded counts"
     caption += " · for an age, count or score, the share above zero"
-    blocks = [Block("", rows)]
-    grid = Heatmap(title, caption, "% of people", sites, blocks, 1, None, True, of_models=False)
-    return _draw(grid)
+    scale = Scale(title, "% of people", 1)
+    return _draw(Heatmap(scale, caption, sites, [Block("", rows)], of_models=False))
 
 
 def _draw(grid: Heatmap) -> Canvas:
@@ -93,10 +90,10 @@ def _draw(grid: Heatmap) -> Canvas:
     scale = right + (1.35 if grid.of_models else 0.25)
     legend = _legend(grid, compact)
     width = max(scale + 0.85, widest([str(each.get_label()) for each in legend], SMALL) + 0.45)
-    canvas = Canvas(width, bottom + 0.15 + 0.15 * len(legend), grid.title, grid.caption)
+    canvas = Canvas(width, bottom + 0.15 + 0.15 * len(legend), grid.scale.title, grid.caption)
 
     def name_columns(y: float) -> None:
-        slant = {"rotation": 90 if compact else 45, "rotation_mode": "anchor", "va": "center"}
+        slant = {"rotation": 90 if compact else 45}
         style = slant if slanted else {"ha": "center"}
         for column, site in enumerate(grid.sites):
             x = left + wide * (column + 0.5)
@@ -119,7 +116,7 @@ def _draw(grid: Heatmap) -> Canvas:
             canvas.write(left - 0.06, y + high / 2, row.label, ha="right", size=size)
             placed += [(left + wide * column, y, cell) for column, cell in enumerate(row.cells)]
             for x, mean in zip(means, row.means, strict=False):
-                text = number(mean, grid.decimals, grid.signed)
+                text = grid.scale.number(mean)
                 canvas.write(x, y + high / 2, text, ha="center", size=size, weight="bold")
             y += high
     _paint(canvas, grid, placed, wide, high, compact)
@@ -143,7 +140,7 @@ def _paint(
     high: float,
     compact: bool,
 ) -> None:
-    (low, top), palette = grid.limits, grid.palette
+    (low, top), palette = grid.limits, grid.scale.palette
     squares, fills, empty, words = [], [], defaultdict(list), defaultdict(list)
     for x, y, cell in placed:
         square, ink = _square(x, y, wide, high, 0.006), INK
@@ -156,7 +153,7 @@ def _paint(
         words[_text(cell, grid, compact), ink].append((x + wide / 2, y + high / 2))
     canvas.shapes(squares, facecolors=fills, linewidths=0)
     for look, members in empty.items():
-        fill, hatch, edge, _ = LOOKS[look]
+        fill, hatch, edge = LOOKS[look]
         canvas.shapes(members, facecolors=fill, edgecolors=edge, hatch=hatch, linewidths=0.4)
     for inset, colour in ((0.022, "white"), (0.008, "black")):
         diagonal = [_square(x, y, wide, high, inset) for x, y, cell in placed if cell.internal]
@@ -186,38 +183,26 @@ def _stamp(canvas: Canvas, text: str, centres: list[tuple[float, float]], ink: s
 
 
 def _text(cell: Cell, grid: Heatmap, compact: bool) -> str:
-    status = STATUSES[cell.status]
-    if math.isnan(cell.value):
-        return LOOKS[status.look][3] if compact else status.short
-    if not grid.of_models and cell.value < 0.1:
-        return "<0.1"
-    decimals = grid.decimals - (compact and grid.decimals > 2)
-    return number(cell.value, decimals, grid.signed) + cell.marks
+    return "<0.1" if not grid.of_models and cell.value < 0.1 else grid.scale.text(cell, compact)
 
 
 def _legend(grid: Heatmap, compact: bool) -> list[Patch]:
-    cells, entries = grid.cells, []
-    if any(cell.internal for cell in cells):
-        label = "Internal validation, at the site that developed the model."
-        entries.append(Patch(facecolor="white", edgecolor="black", linewidth=1.4, label=label))
-    for name in sorted({cell.status for cell in cells if math.isnan(cell.value)}):
-        status = STATUSES[name]
-        fill, hatch, edge, letter = LOOKS[status.look]
-        reason = status.reason
-        if not grid.of_models:
-            reason = "No count." if name == "not_planned" else "Few people or none: hidden."
-        label = f"{letter if compact else status.short}: {reason}"
+    entries = []
+    if any(cell.internal for cell in grid.cells):
+        entries.append(Patch(facecolor="white", edgecolor="black", linewidth=1.4, label=INTERNAL))
+    for look, label in grid.key(compact):
+        fill, hatch, edge = LOOKS[look]
         entries.append(Patch(facecolor=fill, edgecolor=edge, hatch=hatch, label=label))
-    return entries + [Patch(color="none", label=line) for line in marks_explained(grid)]
+    return entries
 
 
 def _colour_bar(canvas: Canvas, grid: Heatmap, x: float, y: float, height: float) -> None:
     steps = 48
     squares = [_square(x, y + height * step / steps, 0.12, height / steps) for step in range(steps)]
-    fills = [colour_at(grid.palette, 1 - (step + 0.5) / steps)[0] for step in range(steps)]
+    fills = [colour_at(grid.scale.palette, 1 - (step + 0.5) / steps)[0] for step in range(steps)]
     canvas.shapes(squares, facecolors=fills, edgecolors=fills, linewidths=0.3)
     low, high = grid.limits
     for share in (0, 0.5, 1):
-        text = number(high - share * (high - low), grid.decimals, grid.signed)
+        text = grid.scale.number(high - share * (high - low))
         canvas.write(x + 0.16, y + height * share, text, size=SMALL, color=GREY)
-    canvas.write_sideways(x + 0.74, y + height / 2, grid.label)
+    canvas.write_sideways(x + 0.74, y + height / 2, grid.scale.label)

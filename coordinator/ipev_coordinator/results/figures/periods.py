@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from ipev_coordinator.results.figures.canvas import (
-    FAINT,
-    SMALL,
     Canvas,
     site_colours,
 )
+from ipev_coordinator.results.figures.panel import Panel, limits_of, ratio_ticks
+from ipev_coordinator.results.figures.words import SMALL
 from ipev_coordinator.results.tables.labels import model_label, problem_label
 from ipev_coordinator.results.tables.periods import over_time
 from ipev_coordinator.results.tables.tables import Tables
@@ -27,9 +26,10 @@ from ipev_protocol.study.definition import IMPORTED, Study
 
 LEFT, HEIGHT, GAP, TOP = 0.6, 1.1, 0.2, 0.22
 MOST_MODELS = 3
+RATIO = "observed_expected"  # It is drawn by its logarithm.
 PANELS = {
     "auroc": "AUROC (95% CI)",
-    "observed_expected": "Observed ÷ expected",
+    RATIO: "Observed ÷ expected",
     "observed_risk": "Observed risk",
 }
 
@@ -40,13 +40,14 @@ def performance(results: Tables, view: View) -> Canvas:
     existing = (it for it in recipes_of(study, view) if it[1] == IMPORTED and view.rows == "all")
     keys = dict.fromkeys([view.key(), *(view.key(recipe=each) for each in existing)])
     own: dict[str, Any] = {"design": view.design, "repeat": view.repeat}
-    tables = {it: over_time(study, results.cells, replace(view, **vars(it) | own)) for it in keys}
+    tables = {it: over_time(results, replace(view, **vars(it) | own)) for it in keys}
     tables = {key: table for key, table in tables.items() if table["auroc"].notna().any()}
     shown = dict(islice(tables.items(), MOST_MODELS))
     cells = pd.concat(shown.values(), keys=range(len(shown)))
     first, last = _years(cells["first"]), _years(cells["last"])
     # An open period is drawn just beyond its one known end.
     cells["year"] = ((first + last) / 2).fillna(first + 0.5).fillna(last - 0.5)
+    cells[RATIO] = np.log2(cells[RATIO].clip(lower=2.0**-30))
     sites = [site for site in study.sites if site in set(cells["validated_at"])]
     colours = site_colours(sites)
 
@@ -65,10 +66,12 @@ def performance(results: Tables, view: View) -> Canvas:
         canvas.write(x + width / 2 - 0.25, bottom + 0.12, "Index date", ha="center", size=SMALL)
         for row, (metric, label) in enumerate(PANELS.items()):
             top = TOP + row * (HEIGHT + GAP)
-            axes = canvas.panel(x, top, width - 0.5, HEIGHT)
-            _lines(axes, cells.loc[[column]], metric, colours)
-            _scale(axes, cells, metric)
-            _label_dates(axes, round(width * 1.5), is_shown=row == len(PANELS) - 1)
+            panel, own_cells = Panel(canvas, x, top, width - 0.5, HEIGHT), cells.loc[[column]]
+            _lines(panel, own_cells, metric, colours)
+            years = limits_of(cells["year"]) if np.ptp(cells["year"]) else limits_of([first, last])
+            dates = _dates(*years, round(width * 1.5), is_shown=row == len(PANELS) - 1)
+            limits = _limits(own_cells if metric == RATIO else cells, metric)
+            panel.scale(years, limits, dates, ratio_ticks(*limits) if metric == RATIO else True)
             if column == 0:
                 canvas.write_sideways(0.06, top + HEIGHT / 2, label, size=SMALL)
     canvas.site_key(bottom + 0.28, colours)
@@ -92,34 +95,25 @@ def _notes(study: Study, cells: pd.DataFrame, view: View) -> Iterator[str]:
         )
 
 
-def _lines(axes: Axes, cells: pd.DataFrame, metric: str, colours: dict[str, str]) -> None:
+def _lines(panel: Panel, cells: pd.DataFrame, metric: str, colours: dict[str, str]) -> None:
     span = np.ptp(cells["year"]) or 1
+    if metric == RATIO:
+        panel.rule("y", 0)
     for number, (site, colour) in enumerate(colours.items()):
         own = cells[cells["validated_at"] == site].sort_values("year")
         year = own["year"] + 0.015 * span * ((number + 0.5) / len(colours) - 0.5)
-        axes.plot(year, own[metric], "o-", color=colour, linewidth=0.8, markersize=2.2)
+        panel.line(year, own[metric], colour, marker="o", linewidth=0.8, markersize=2.2)
         if metric == "auroc":
-            axes.vlines(year, own["auroc_lower"], own["auroc_upper"], colour, linewidth=0.4)
+            panel.upright(year, own["auroc_lower"], own["auroc_upper"], colour, linewidth=0.4)
 
 
-def _scale(axes: Axes, cells: pd.DataFrame, metric: str) -> None:
+def _limits(cells: pd.DataFrame, metric: str) -> tuple[float, float]:
     """Alike for every model, but for a ratio: one model's may be a thousand times another's."""
-    margin = 0.04 * (np.ptp(cells["year"]) or 1)
-    axes.set_xlim(cells["year"].min() - margin, cells["year"].max() + margin)
     if metric == "auroc":
-        axes.set_ylim(min(0.5, cells["auroc_lower"].min()), cells["auroc_upper"].max() + 0.02)
-    elif metric == "observed_risk":
-        axes.set_ylim(0, 1.08 * cells[metric].fillna(0).max() or 1)
-    else:
-        axes.axhline(1, color=FAINT, linewidth=0.8, zorder=0)
-        low, high = np.log2(np.clip(axes.dataLim.intervaly, 2.0**-30, None))
-        low, high = math.floor(min(low, -1)), math.ceil(max(high + 0.1, 1))
-        step = math.ceil((high - low) / 5)
-        ticks = [2.0**power for power in range(low, high + 1) if power % step == 0]
-        axes.set_yscale("log")
-        axes.set_yticks(ticks, [f"{it:,.0f}" if it >= 1 else f"1/{1 / it:,.0f}" for it in ticks])
-        axes.set_yticks([], minor=True)
-        axes.set_ylim(2.0**low, 2.0**high)
+        return min(0.5, cells["auroc_lower"].min()), cells["auroc_upper"].max() + 0.02
+    if metric == RATIO:
+        return limits_of([-1, 1, *cells[metric]])
+    return 0, 1.08 * cells[metric].fillna(0).max() or 1
 
 
 def _years(days: pd.Series) -> pd.Series:
@@ -130,10 +124,9 @@ def _years(days: pd.Series) -> pd.Series:
     return days.map(year).astype(float)
 
 
-def _label_dates(axes: Axes, most: int, is_shown: bool) -> None:
-    low, high = axes.get_xlim()
+def _dates(low: float, high: float, most: int, is_shown: bool) -> dict[float, str]:
     steps = (1, 3, 6, 12, 24, 60, 120)
     months = next((step for step in steps if (high - low) * 12 <= most * step), 1200)
     ticks = range(math.ceil(low * 12 / months) * months, math.floor(high * 12) + 1, months)
     labels = [f"{tick // 12}" + f"-{tick % 12 + 1:02}" * (months < 12) for tick in ticks]
-    axes.set_xticks([tick / 12 for tick in ticks], labels if is_shown else [""] * len(labels))
+    return {tick / 12: label * is_shown for tick, label in zip(ticks, labels, strict=True)}

@@ -2,8 +2,7 @@
 
 import base64
 import hashlib
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib.resources import files
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,89 +10,28 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ipev_coordinator.results.answers import answers
+from ipev_coordinator.results.answers.claims import Answer
+from ipev_coordinator.results.answers.doubts import doubts, warnings
 from ipev_coordinator.results.figures import FIGURES
-from ipev_coordinator.results.report import (
-    adequacy,
-    decisions,
-    descriptions,
-    feasibility,
-    network_gain,
-    tables,
-)
+from ipev_coordinator.results.report.comparisons import matrices
 from ipev_coordinator.results.report.explorer import explorer_data, pack
-from ipev_coordinator.results.report.findings import findings, further_findings
+from ipev_coordinator.results.report.formulas import formula
+from ipev_coordinator.results.report.layout import Table
 from ipev_coordinator.results.report.methods import definitions, methods
-from ipev_coordinator.results.report.notices import notices
+from ipev_coordinator.results.report.sections import READINGS, Section, sections_of
+from ipev_coordinator.results.report.terms import Glossary
 from ipev_coordinator.results.report.tripod import checklist
-from ipev_coordinator.results.tables.exports import Export, exports
-from ipev_coordinator.results.tables.labels import origin_label, recipe_label
+from ipev_coordinator.results.tables.exports import Export, ModelTexts, exports
+from ipev_coordinator.results.tables.labels import model_label, problem_label
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, recipes_of
 
-SCRIPTS = ("data.js", "charts.js", "cell.js", "heatmap.js")
+SCRIPTS = ("data.js", "choices.js", "charts.js", "cell.js", "heatmap.js", "search.js", "page.js")
 STYLE = "report.css"
 MOST_EMBEDDED_MODEL_BYTES = 8 * 2**20
 
-Part = str | Callable[[Tables, View], tables.Table]
-# Each section's heading, then its figures, by name, and its tables in order.
-SECTIONS: dict[str, tuple[str, list[Part]]] = {
-    "performance": (
-        "Discrimination",
-        [
-            *(tables.problems, tables.featured, adequacy.data_quality, "over-time"),
-            *("forest", "pooled", tables.pooled),
-            *("roc", "precision-recall", tables.context),
-        ],
-    ),
-    "comparisons": (
-        "Comparisons",
-        [network_gain.by_site, tables.table2, tables.paired_tests, tables.by_group],
-    ),
-    "calibration": (
-        "Calibration",
-        [
-            *(tables.calibration, "calibration", "calibration-recalibrated", tables.recalibration),
-            *("calibration-subgroups", "calibration-age-sex"),
-        ],
-    ),
-    "use": ("Clinical use", ["decision", decisions.thresholds]),
-    "fairness": ("Fairness", [decisions.groups, decisions.between_groups]),
-    "designs": (
-        "Validation designs",
-        [
-            *(tables.designs, "designs-auroc", "designs-auprc", "designs-e-statistic"),
-            *("optimism", "optimism-by-count", tables.optimism),
-        ],
-    ),
-    "people": (
-        "Sites and people",
-        [
-            *(descriptions.sites, descriptions.internal, descriptions.table1),
-            *(descriptions.attrition, adequacy.follow_up, "follow-up", adequacy.sample_size),
-            *("case-mix", "predictors"),
-        ],
-    ),
-    "features": (
-        "Features",
-        [
-            *("upset", descriptions.supersets, descriptions.usable),
-            *(descriptions.risk_factors, "coefficients"),
-        ],
-    ),
-    "missing": ("Missing results", [tables.missing]),
-}
-
-COUNTING_SECTIONS: dict[str, tuple[str, list[Part]]] = {
-    "feasibility": ("What each site can do", [feasibility.by_site]),
-    "people": (
-        "Sites and people",
-        [
-            *(descriptions.sites, descriptions.table1, descriptions.attrition),
-            *(adequacy.data_quality, adequacy.follow_up, "follow-up", "case-mix"),
-        ],
-    ),
-}
-
+Pictures = Mapping[str, tuple[str, Mapping[str, str]]]
 _TEMPLATES = Environment(
     loader=PackageLoader(__name__),
     autoescape=True,
@@ -101,7 +39,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(origin_label=origin_label, recipe_label=recipe_label)
+_TEMPLATES.globals.update(model_label=model_label)
 
 
 class Picture(NamedTuple):
@@ -109,8 +47,15 @@ class Picture(NamedTuple):
 
     name: str
     title: str
+    note: str
     source: str
     downloads: Mapping[str, str]
+
+
+class Item(NamedTuple):
+    label: str
+    part: Picture | Table
+    is_folded: bool
 
 
 def asset(name: str) -> str:
@@ -122,56 +67,84 @@ def script() -> str:
 
 
 def body(
-    results: Tables,
-    view: View,
-    pictures: Mapping[str, tuple[str, Mapping[str, str]]],
-    model_files: list[str],
-    **links: Any,
+    results: Tables, view: View, pictures: Pictures, model_files: Collection[str], **links: Any
 ) -> Markup:
     """`pictures` gives each figure's source and downloads; `links`, the server's addresses."""
-    sections, figure_numbers, table_numbers = {}, count(1), count(1)
-    only_counts = results.study.only_counts
-    for anchor, (heading, parts) in (COUNTING_SECTIONS if only_counts else SECTIONS).items():
-        shown: list[tuple[int, Picture | tables.Table]] = []
-        for part in parts:
-            if not isinstance(part, str):
-                if (table := part(results, view)).rows:
-                    shown.append((next(table_numbers), table))
-            elif part in pictures:
-                picture = Picture(part, FIGURES[part].title, *pictures[part])
-                shown.append((next(figure_numbers), picture))
-        if shown:
-            sections[anchor] = (heading, shown)
-    headings = {anchor: heading for anchor, (heading, _) in sections.items()}
-    last = {"models": "Models", "methods": "Methods", "tripod": "TRIPOD+AI", "files": "Files"}
-    headings = {"findings": "Findings", "heatmap": "Heatmap"} | headings | last
-    for anchor in ("heatmap", "models", "tripod") if only_counts else ():
-        del headings[anchor]
+    study, found = results.study, answers(results, view)
+    plan = sections_of(study)
+    numbers = {"Figure": count(1), "Table": count(1)}
+    items = {name: list(_items(it, results, view, pictures, numbers)) for name, it in plan.items()}
+    models = _models(results, view)
+    has_content = {name: bool(each) for name, each in items.items()}
+    has_content |= dict.fromkeys(("heatmap", "methods", "tripod", "files"), True)
+    has_content |= {"features": bool(models or items.get("features")), "models": bool(models)}
+    has_content["problems"] = bool(items.get("problems") or found.further)
+    headings = {name: each.heading for name, each in plan.items() if has_content[name]}
+    if len(study.problems) == 1 and "problems" in headings:
+        headings["problems"] = "Further answers"
+    headings = {"findings": "The answer"} | headings
+    own = next((each for each in models.items() if each[1].key == view.released), None)
     return Markup(
         _TEMPLATES.get_template("body.html").render(
-            study=results.study,
+            study=study,
             fingerprint=results.lead_fingerprint,
             documents=len(results.network.envelopes),
-            view="counts only" if only_counts else view.describe(results.study),
-            notices=[*notices(results), *network_gain.notices(results)],
-            findings=feasibility.findings(results)
-            if only_counts
-            else [*findings(results, view), *network_gain.findings(results, view)],
-            further=further_findings(results, view),
-            matrices=tables.matrices(results, view),
+            warnings=list(warnings(results)),
+            answers=found,
+            doubts=doubts(results, view),
+            picture=pictures.get("answer"),
+            explain=Glossary().explain,
+            words_of=_words_of,
             headings=headings,
-            sections=sections,
-            models=_models(results, view),
+            items=items,
+            featured=f"{model_label(view.key())} · {problem_label(study, view)}",
+            matrices=matrices(results, view),
+            own=own and (own[0], own[1].key, formula(results.network, own[1])),
+            models=models,
+            on_offer=set(model_files),
             methods=methods(results),
-            definitions=definitions(results.study),
-            checklist=checklist(results.study, sections),
+            definitions=definitions(study),
+            checklist=checklist(results, view, headings),
             data=explorer_data(results, view, model_files),
             links=links,
         )
     )
 
 
-def _models(results: Tables, view: View) -> list[tuple[str, Export]]:
+def _items(
+    section: Section,
+    results: Tables,
+    view: View,
+    pictures: Pictures,
+    numbers: Mapping[str, Iterator[int]],
+) -> Iterator[Item]:
+    for part in (*section.shown, *section.folded):
+        is_folded = part in section.folded
+        if not isinstance(part, str):
+            if (table := part(results, view)).rows:
+                yield Item(f"Table {next(numbers['Table'])}", table, is_folded)
+        elif part in pictures:
+            picture = Picture(part, FIGURES[part].title, READINGS[part], *pictures[part])
+            yield Item(f"Figure {next(numbers['Figure'])}", picture, is_folded)
+
+
+def _words_of(*parts: Answer | Picture | Table) -> str:
+    """All that may hold a term."""
+    words = []
+    for part in parts:
+        if isinstance(part, Answer):
+            strips = (
+                it for each in part.strips for it in (each.title, *(m.label for m in each.marks))
+            )
+            words += [part.headline, *part.points, *part.points.values(), *strips]
+        else:
+            words += [part.title, part.note]
+        if isinstance(part, Table):
+            words += [*part.header, *{text for row in part.rows for text in row}]
+    return "\n".join(words)
+
+
+def _models(results: Tables, view: View) -> dict[str, Export]:
     """The models of the view's problem, design and repeat, the featured kind first."""
     order = list(dict.fromkeys([view.recipe, *recipes_of(results.study, view)]))
     shown = [
@@ -179,22 +152,29 @@ def _models(results: Tables, view: View) -> list[tuple[str, Export]]:
         for name, each in exports(results.network).items()
         if not each.recalibrated_at and each.key == view.key(each.key.developed_at, each.key.recipe)
     ]
-    return sorted(shown, key=lambda item: order.index(item[1].key.recipe))
+    return dict(sorted(shown, key=lambda item: order.index(item[1].key.recipe)))
 
 
 def self_contained(
-    results: Tables, view: View, svgs: Mapping[str, bytes], models: Mapping[str, str]
+    results: Tables, view: View, svgs: Mapping[str, bytes], texts: ModelTexts
 ) -> str:
-    """report.html. Model files ride along while there is room, the featured outcome's first."""
-    pictures: dict[str, tuple[str, Mapping[str, str]]] = {
+    """report.html. Model files ride along while there is room, the featured problem's first."""
+    pictures: Pictures = {
         name: ("data:image/svg+xml;base64," + base64.b64encode(svg).decode(), {})
         for name, svg in svgs.items()
     }
-    featured = results.study.name_of(view.key())
-    embedded, room = {}, MOST_EMBEDDED_MODEL_BYTES
-    for name in sorted(models, key=lambda n: (not n.startswith(featured), ".recalibrated." in n)):
-        if len(models[name]) <= room:
-            embedded[name], room = models[name], room - len(models[name])
+    tails, room = {}, MOST_EMBEDDED_MODEL_BYTES
+    for key in sorted(
+        texts.tails, key=lambda it: (it != view.released, it.outcome != view.outcome)
+    ):
+        if len(texts.tails[key]) <= room:
+            tails[key], room = texts.tails[key], room - len(texts.tails[key])
+    places = {key: place for place, key in enumerate(tails)}
+    heads = {
+        name: (texts.heads[name], places[each.key])
+        for name, each in texts.exports.items()
+        if each.key in tails
+    }
     code, style = script(), asset(STYLE)
     return _TEMPLATES.get_template("report.html").render(
         title=results.study.title or results.study.name,
@@ -202,8 +182,8 @@ def self_contained(
         f"style-src {_hash(style)}; base-uri 'none'; form-action 'none'",
         style=Markup(style),
         script=Markup(code),
-        body=body(results, view, pictures, list(models)),
-        models=pack(json.dumps(embedded)),
+        body=body(results, view, pictures, heads),
+        models=pack({"heads": heads, "tails": list(tails.values())}),
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ipev_coordinator.results.report.tables import Table, banded
+from ipev_coordinator.results.report.layout import Table, banded
 from ipev_coordinator.results.tables.follow_up import NOTABLE_GAP
 from ipev_coordinator.results.tables.labels import ROWS, model_label, percent, problem_title
 from ipev_coordinator.results.tables.statuses import STATUSES
@@ -58,7 +58,7 @@ def follow_up(results: Tables, view: View) -> Table:
         )
     header = ["Site", "Index years", "Left", "Died", *["Plain risk"] * is_plain]
     note = (
-        "Left and died: by the risk window's end, among the people of Table 1 at their first "
+        "Left and died: by the risk window's end, among the people described, at their first "
         "entry, in bands of twice the usual width. Those whom the study's dates cut off have left "
         "too. Index years are the first and last with more than such a band of people. The "
         "corrected risk is Aalen-Johansen's, and assumes that those who leave are like those who "

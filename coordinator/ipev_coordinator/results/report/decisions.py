@@ -5,12 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from ipev_coordinator.results.report.tables import (
+from ipev_coordinator.results.report.layout import (
     Table,
     estimate,
     measured_auroc,
     people_and_events,
+    site_of,
 )
+from ipev_coordinator.results.tables.benefit import benefit
 from ipev_coordinator.results.tables.fairness import COMPARISONS, families
 from ipev_coordinator.results.tables.labels import model_label, number, percent
 from ipev_coordinator.results.tables.statuses import STATUSES
@@ -25,31 +27,28 @@ def _shown(table: pd.DataFrame, view: View) -> pd.DataFrame:
 
 
 def thresholds(results: Tables, view: View) -> Table:
-    rows = []
+    rows, cells = [], results.model_cells(replace(view, recalibrated=False))
     for threshold, at in _shown(results.thresholds, view).groupby("threshold"):
         rows.append([f"Treat from a risk of {100 * threshold:g}%"])
-        rows += [[_site(row), *_usefulness(row)] for row in at.itertuples()]
-    header = ["Site", "Best choice", "Treated", "Sensitivity", "Specificity", "PPV", "NPV"]
+        rows += [
+            [site_of(row), *_usefulness(row, cells[row.validated_at])] for row in at.itertuples()
+        ]
+    header = ["Site", "Verdict", "Treated", "Sensitivity", "Specificity", "PPV", "NPV"]
     header += ["Net benefit", "Treating all"]
     note = (
-        "From banded counts, for the model as it was developed. Net benefit is in true positives "
-        "for each 1,000 people, and is 0 for treating none. The best choice has the highest, with "
-        "no allowance for chance. A threshold needs enough people with and without the outcome on "
-        "each side, and between it and the one before."
+        "From banded counts, for the model as it was developed. Net benefit is for each 1,000 "
+        "people. The verdict sets the model against treating all and treating none, with 95% "
+        "intervals. A threshold needs enough people with and without the outcome on each side, and "
+        "between it and the one before."
     )
     return Table(f"{model_label(view.key())} at each threshold", header, rows, note, labels=2)
 
 
-def _site(row: Any) -> str:
-    return row.validated_at + " (internal)" * row.internal
-
-
-def _usefulness(row: Any) -> list[str]:
+def _usefulness(row: Any, cell: Any) -> list[str]:
     if pd.isna(row.sensitivity):
-        return [STATUSES[row.status].short, *["–"] * 7]
-    benefits = {"treat none": 0, "treat all": row.treat_all, "the model": row.net_benefit}
+        return [STATUSES[cell.reason if pd.isna(cell.auroc) else row.status].short, *["–"] * 7]
     return [
-        max(benefits, key=benefits.__getitem__),
+        benefit(cell, row.threshold) or "unclear",
         *map(percent, (row.treated, row.sensitivity, row.specificity, row.ppv, row.npv)),
         *(number(1000 * each, int(abs(each) < 0.1)) for each in (row.net_benefit, row.treat_all)),
     ]
@@ -60,12 +59,13 @@ def groups(results: Tables, view: View) -> Table:
     for name in (name for names in families(results.study).values() for name in names):
         cells = results.model_cells(replace(view, group=name))
         if all(pd.isna(cell.auroc) for cell in cells.values()):
-            rows += [[f"{name}: no site has a result"]] if cells else []
+            why = ", ".join({measured_auroc(cell): None for cell in cells.values()})
+            rows += [[f"{name}: no site has a result ({why})"]] if cells else []
             continue
         rows.append([name])
         rows += [
             [
-                _site(cell),
+                site_of(cell),
                 *people_and_events(cell, results.network.floors.get(site)),
                 percent(cell.observed_risk),
                 measured_auroc(cell),
@@ -96,7 +96,7 @@ def between_groups(results: Tables, view: View) -> Table:
                 estimate(row, name, 2 + name.startswith("auroc")) + "*" * _differs(row, name)
                 for name in COMPARISONS
             )
-            rows.append([_site(row), *texts])
+            rows.append([site_of(row), *texts])
     header = ["Site", "AUROC: difference", "Slope: difference", "O ÷ E: ratio"]
     note = (
         "With 95% intervals. * The interval excludes no difference; one in twenty does so by "

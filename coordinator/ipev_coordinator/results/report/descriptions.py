@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ipev_coordinator.results.report.tables import Table, banded, lacking
+from ipev_coordinator.results.report.layout import Table, banded, lacking
 from ipev_coordinator.results.tables.features import SETS, proposals
 from ipev_coordinator.results.tables.heatmap import block_label, blocks_of
 from ipev_coordinator.results.tables.labels import FEATURE_SETS, number, problem_title
@@ -15,7 +15,7 @@ from ipev_coordinator.results.tables.views import View, in_split, in_view, of_pr
 from ipev_protocol.study.definition import IMPORTED, SELECTED_SETS, SUPERSETS
 from ipev_protocol.study.questions import TARGET
 
-BANDS = "Counts are the middles of bands, and give the percentages. A count with ≤ may be zero."
+BANDS = "Percentages come from banded counts. A count with ≤ may be zero."
 DESCRIBED = (
     "Age, sex and the rest describe people before the rules on prior outcome and time at risk, "
     "except at a site on ipev 0.1."
@@ -85,7 +85,8 @@ def internal(results: Tables, view: View) -> Table:
     people, blank = _people(results, view), ["–"] * len(results.study.sites)
     cells = in_view(results.cells, replace(view, group=TARGET, recalibrated=False))
     aurocs = {
-        (cell.model, cell.feature_set, cell.validated_at): number(cell.auroc) + lacking(cell.status)
+        (cell.model, cell.feature_set, cell.validated_at): number(cell.auroc, cell.decimals)
+        + lacking(cell.status)
         for cell in cells[cells["internal"]].itertuples()
     }
     items = ("patients", "events", "described", "age", "female")
@@ -107,7 +108,9 @@ def internal(results: Tables, view: View) -> Table:
         "Female",
     ]
     header += [f"AUROC: {block_label(results.network, view, recipe)}" for recipe in recipes]
-    title = "Patients and internal validation at each site"
+    title = (
+        f"Patients and internal validation at each site, for {problem_title(results.study, view)}"
+    )
     return Table(title, header, rows, _notes(results, view))
 
 
@@ -166,10 +169,12 @@ def usable(results: Tables, view: View) -> Table:
 def risk_factors(results: Tables, view: View) -> Table:
     common = in_split(results.features[results.features["common_risk_factors"].fillna(False)], view)
     rows = [
-        [row.name, str(row.feature_id), *(str(len(each.split())) for each in sites)]
+        [row.name, str(row.feature_id), *(each.replace(" ", ", ") for each in sites)]
         for row in common.itertuples()
         for sites in [(row.chi_square_sites, row.pnf_sites)]
     ]
-    rows.sort(key=lambda row: (-int(row[2]) - int(row[3]), row[0]))
-    header = ["Feature", "Id", "Sites by chi-square", "Sites by PNF"]
-    return Table("Common risk factors: chosen by two or more sites on both scores", header, rows)
+    rows.sort(key=lambda row: (-row[2].count(",") - row[3].count(","), row[0]))
+    header = ["Feature", "Id", "By chi-square at", "By PNF at"]
+    return Table(
+        "Common risk factors: chosen by two or more sites on both scores", header, rows, labels=4
+    )

@@ -332,6 +332,12 @@ def _statistics(study: Study) -> Iterator[str]:
         "Intervals for observed ÷ expected, calibration in the large and the Brier score came from "
         "the released risk tables by the delta method, and allow for banding."
     )
+    yield (
+        "A model was said to beat treating all and treating none where 95% intervals put the risk "
+        "of those above the threshold over it, and that of the rest under it. Its risks were said "
+        "to be off where observed ÷ expected or the slope was outside 0.8 to 1.25 at a site, "
+        "and its interval left out 1."
+    )
     if study.thresholds:
         yield "Sensitivity, specificity and predictive values came from banded counts."
     if compared := families(study):

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ipev_protocol.study.definition import Study
+from ipev_coordinator.results.tables.tables import Tables
+from ipev_coordinator.results.tables.views import View
 
 
 class Item(NamedTuple):
@@ -68,9 +69,14 @@ _ITEMS = (
 )
 
 
-def checklist(study: Study, sections: Collection[str]) -> list[Item]:
+def checklist(results: Tables, view: View, sections: Collection[str]) -> list[Item]:
     """Some items depend on what the study asked for, and on which `sections` have results."""
+    study, cells = results.study, results.model_cells(view).values()
     answers: dict[str, tuple[str, str]] = {}
+    if not any(cell.observed_expected_lower > 0 for cell in cells):
+        answers["23a"] = ("performance", "Add intervals for calibration: this model has none.")
+    if len(results.external_cells(view)) < 2:
+        answers["23b"] = ("", "Say that too few sites gave results to compare.")
     if not study.recalibration:
         answers |= dict.fromkeys(("12f", "24"), ("", "Say that no model was updated."))
     if study.measures_follow_up:
@@ -80,9 +86,11 @@ def checklist(study: Study, sections: Collection[str]) -> list[Item]:
             "20b": ("people", ""),
         }
     if study.reports_quality:
-        answers["7"] = ("performance", "Describe each site's mapping, and its own quality checks.")
+        answers["7"] = ("people", "Describe each site's mapping, and its own quality checks.")
     if "fairness" in sections:
         answers["14"] = ("fairness", "Say why these groups, and what follows from any difference.")
     if study.thresholds:
         answers["15"] = ("methods", "Say why these thresholds were chosen.")
-    return [Item(*item[:2], *answers.get(item.number, item[2:])) for item in _ITEMS]
+    items = (Item(*item[:2], *answers.get(item.number, item[2:])) for item in _ITEMS)
+    lacking = {"section": "", "to_add": "Say why the study has no such results."}
+    return [it if it.section in ("", *sections) else it._replace(**lacking) for it in items]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ipev_coordinator.results.tables.intervals import LIMITS, calibration_limits
@@ -12,7 +13,8 @@ from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, ba
 from ipev_protocol.errors import Code
 from ipev_protocol.planning.model_key import ModelKey, Origin
 from ipev_protocol.planning.step import Step
-from ipev_protocol.releases.kinds import Comparison, Proposal, WithModel
+from ipev_protocol.releases.kinds import Comparison, Proposal, Summary, WithModel
+from ipev_protocol.releases.quality import Flaw
 from ipev_protocol.study.definition import AGE_SEX_SET, ALL_SITES
 from ipev_protocol.study.problems import Problem
 from ipev_protocol.study.questions import TARGET
@@ -32,7 +34,10 @@ CURVE_TABLES = ["risk_table", "age_sex_table"]
 
 
 def cell_table(network: Network) -> pd.DataFrame:
-    """The columns of metrics.csv, and each cell's tables for curves."""
+    """The columns of metrics.csv, each cell's tables for curves, and how to show it.
+
+    `reason` is the status, or a closer one for readers. `decimals` are those of its AUROC.
+    """
     proposers = {
         (step.site, step.problem, step.design and step.design.name, step.repeat)
         for step, _ in network.finished("propose", Proposal)
@@ -72,6 +77,8 @@ def cell_table(network: Network) -> pd.DataFrame:
     table["optimistic"] = table["rows"] == "train"
     table["unrecorded_flag"] = table["unrecorded_weight"] >= LARGE_UNRECORDED_WEIGHT
     _mark_small_models(table, network.study.is_grid)
+    table["reason"] = table["status"].mask(_is_unrecorded(network, table), "not_recorded")
+    table["decimals"] = np.where(_is_coarse(table), 2, 3)
     return table.sort_values(CELL, ignore_index=True)
 
 
@@ -113,6 +120,27 @@ def _mark_small_models(table: pd.DataFrame, is_grid: bool) -> None:
     table.loc[small, "status"] = "few_risks"
     # A site gives another group's counts in place of a twin's.
     table.loc[table["status"] == "revealing", COUNTS] = pd.NA
+
+
+def _is_unrecorded(network: Network, table: pd.DataFrame) -> pd.Series:
+    """Groups by race or ethnicity, where the site says that it lacks one and all are empty."""
+    summaries = network.finished("describe", Summary)
+    sites = {step.site for step, it in summaries if Flaw.NO_RACE_OR_ETHNICITY in it.quality}
+    found = pd.Series(False, table.index)
+    for attribute in ("race", "ethnicity"):
+        names = [name for name, it in network.study.subgroups.items() if getattr(it, attribute, ())]
+        is_group = table["group"].isin(names)
+        counted = table.loc[is_group & table["patients"].notna(), "validated_at"]
+        found |= is_group & table["validated_at"].isin(sites - set(counted))
+    return found & (table["status"] == Code.TOO_FEW_PATIENTS)
+
+
+def _is_coarse(table: pd.DataFrame) -> pd.Series:
+    """A site gives an AUROC two decimals if it may rest on under 1,000 pairs of people."""
+    patients, events, k = (table[name].astype(float) for name in (*COUNTS, "k"))
+    aurocs = table[["auroc", "auroc_lower", "auroc_upper"]]
+    is_few = (events - k / 2) * (patients - events - 2 * k) < 1000
+    return is_few & (aurocs.round(2) == aurocs).all(axis=1)
 
 
 def _paired(network: Network, step: Step | None) -> dict[str, Any]:

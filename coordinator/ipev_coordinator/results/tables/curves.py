@@ -1,7 +1,6 @@
 """ROC, precision-recall, calibration and net-benefit points, all from a released risk table."""
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from ipev_coordinator.results.tables.metrics import AGE_SEX_COLUMNS, RISK_COLUMNS
@@ -12,25 +11,23 @@ Floats = NDArray[np.float64]
 FEWEST_BINS_FOR_A_CURVE = 5
 
 
-def risk_curves(risk_table: Floats, incidence: float) -> pd.DataFrame:
-    """One row for each bin, riskiest first. Everyone above `threshold` counts as positive.
+def risk_curves(risk_table: Floats, incidence: float) -> dict[str, Floats]:
+    """A point for each bin, riskiest first. Everyone above `threshold` counts as positive.
 
     Two models' bins add up to slightly different totals, so they share the cell's `incidence`.
     """
     bins = dict(zip(RISK_COLUMNS, risk_table[np.argsort(-risk_table[:, 0])].T, strict=True))
     events, non_events, threshold = bins["events"], bins["non_events"], bins["lower"]
     sensitivity, false_positive_rate = (each.cumsum() / each.sum() for each in (events, non_events))
-    return pd.DataFrame(
-        {
-            "threshold": threshold,
-            "rows": events + non_events,
-            "predicted": bins["mean_risk"],
-            "observed": events / (events + non_events),
-            "sensitivity": sensitivity,
-            "false_positive_rate": false_positive_rate,
-            **usefulness(threshold, sensitivity, false_positive_rate, incidence),
-        }
-    )
+    return {
+        "threshold": threshold,
+        "rows": events + non_events,
+        "predicted": bins["mean_risk"],
+        "observed": events / (events + non_events),
+        "sensitivity": sensitivity,
+        "false_positive_rate": false_positive_rate,
+        **usefulness(threshold, sensitivity, false_positive_rate, incidence),
+    }
 
 
 def usefulness(
@@ -47,16 +44,15 @@ def usefulness(
     }
 
 
-def age_sex_calibration(table: Floats) -> pd.DataFrame:
-    bins = pd.DataFrame(table, columns=AGE_SEX_COLUMNS)
+def age_sex_calibration(table: Floats) -> dict[str, Floats]:
+    """A group of all ages has no `age`."""
+    bins = dict(zip(AGE_SEX_COLUMNS, table.T, strict=True))
     start, end = bins["age_from"], bins["age_below"]
     # The outer groups are open, so they are drawn just beyond their one known edge.
-    age = ((start + end) / 2).where(start > 0, end - 2.5).fillna(start.where(start > 0) + 2.5)
-    return pd.DataFrame(
-        {
-            "sex": np.where(bins["male"] == 1, "Male", "Female"),
-            "age": age,
-            "predicted": bins["mean_risk"],
-            "observed": bins["events"] / (bins["events"] + bins["non_events"]),
-        }
-    )
+    upper = np.where(np.isnan(end), start + 2.5, (start + end) / 2)
+    return {
+        "male": bins["male"],
+        "age": np.where(start > 0, upper, end - 2.5),
+        "predicted": bins["mean_risk"],
+        "observed": bins["events"] / (bins["events"] + bins["non_events"]),
+    }

@@ -1,8 +1,9 @@
 """The models that a study yields as files: developed, averaged and recalibrated."""
 
 from collections import defaultdict
-from dataclasses import asdict, replace
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.network import Network, release_of
@@ -11,20 +12,21 @@ from ipev_protocol.planning.step import Step
 from ipev_protocol.releases.kinds import Development
 from ipev_protocol.releases.model_file import ModelFile
 from ipev_protocol.releases.supersets import are_alike, average_models
-from ipev_protocol.study.definition import AGE_SEX_SET, ALL_SITES, Study
+from ipev_protocol.study.definition import AGE_SEX_SET, ALL_SITES
 from ipev_protocol.study.models import Model, Recalibration
+
+_SHARED = {"model", "covariate_names"}  # The last fields of a file, and nearly all of its bytes.
 
 
 class Export(NamedTuple):
+    """`fitted_on` is the group and rows behind the line. The widest go unsaid in a file's name."""
+
     key: ModelKey
     model: Model
     recalibration: Recalibration | None = None
     recalibrated_at: str | None = None
-
-
-def file_name(study: Study, key: ModelKey, recalibrated_at: str | None = None) -> str:
-    recalibrated = f".recalibrated.{recalibrated_at}" if recalibrated_at else ""
-    return f"{study.name_of(key)}{recalibrated}.json"
+    fitted_on: tuple[str, ...] = ()
+    is_widest: bool = True
 
 
 def exports(network: Network) -> dict[str, Export]:
@@ -32,16 +34,51 @@ def exports(network: Network) -> dict[str, Export]:
     models: dict[ModelKey, Model] = {**features.models(network), **_network_averages(network)}
     every = [Export(key, model) for key, model in models.items()]
     for step in network.steps("validate"):
-        if step.model and step.model in models and (line := _line(network, step)):
-            every.append(Export(step.model, models[step.model], line, step.site))
-    return {file_name(network.study, it.key, it.recalibrated_at): it for it in every}
+        if step.model and step.model in models:
+            key, widest = step.model, step.evaluations[0]
+            for place, line in _lines(network, step):
+                every.append(Export(key, models[key], line, step.site, place, place == widest))
+    stems = {key: network.study.name_of(key) for key in models}
+    return {_file_name(stems[each.key], each): each for each in every}
+
+
+def _file_name(stem: str, export: Export) -> str:
+    site = ["recalibrated", export.recalibrated_at] if export.recalibrated_at else []
+    return ".".join([stem, *site, *(() if export.is_widest else export.fitted_on), "json"])
+
+
+class ModelTexts:
+    """Each file as a head of its own, and a tail that its model's recalibrated copies share."""
+
+    def __init__(self, network: Network) -> None:
+        self.exports = exports(network)
+        self.heads = {name: _head(network, each) for name, each in self.exports.items()}
+        plain = (each for each in self.exports.values() if not each.recalibration)
+        self.tails = {each.key: _tail(network, each) for each in plain}
+
+    def text(self, name: str) -> str:
+        return self.heads[name] + self.tails[self.exports[name].key]
 
 
 def model_text(network: Network, export: Export) -> str:
-    study, place = network.study, asdict(export.key)
+    return _head(network, export) + _tail(network, export)
+
+
+def _head(network: Network, export: Export) -> str:
+    return _file(network, export).model_dump_json(exclude=_SHARED).removesuffix("}")
+
+
+def _tail(network: Network, export: Export) -> str:
+    names = features.predictor_names(network, export.key, export.model)
+    file = _file(network, export, covariate_names=names)
+    return f",{file.model_dump_json(include=_SHARED)[1:]}\n"
+
+
+def _file(network: Network, export: Export, **more: Any) -> ModelFile:
+    study, place = network.study, dict(vars(export.key))
     for axis, named in {"target": study.targets, "risk_window": study.risk_windows}.items():
         place[axis] = place[axis] if named else None
-    file = ModelFile(
+    return ModelFile(
         study=study.name,
         learner=place.pop("model"),
         fitted_at=network.fitted_at.get(export.key, ()),
@@ -49,10 +86,8 @@ def model_text(network: Network, export: Export) -> str:
         recalibration=export.recalibration,
         recalibrated_at=export.recalibrated_at,
         model=export.model,
-        covariate_names=features.predictor_names(network, export.key, export.model),
-        **place,
+        **place | more,
     )
-    return file.model_dump_json() + "\n"
 
 
 def _network_averages(network: Network) -> dict[ModelKey, Model]:
@@ -73,13 +108,12 @@ def _network_averages(network: Network) -> dict[ModelKey, Model]:
     return averages
 
 
-def _line(network: Network, step: Step) -> Recalibration | None:
-    """The site's calibration line, on the widest rows on which it validated the model."""
+def _lines(network: Network, step: Step) -> Iterator[tuple[tuple[str, ...], Recalibration]]:
+    """The site's calibration line in each group and on each kind of rows."""
     measured = network.measurements.get(release_of(step), {})
-    raw, after = (measured.get((*step.evaluations[0], each), {}) for each in (False, True))
-    line = raw.get("calibration_intercept"), raw.get("calibration_slope")
-    if after.get("status") != "ok" or not all(
-        each is not None and abs(each) < 1e9 for each in line
-    ):
-        return None
-    return Recalibration(intercept=raw["calibration_intercept"], slope=raw["calibration_slope"])
+    for place in step.evaluations:
+        raw, after = (measured.get((*place, each), {}) for each in (False, True))
+        line = {name: raw.get(f"calibration_{name}") for name in ("intercept", "slope")}
+        is_bounded = all(each is not None and abs(each) < 1e9 for each in line.values())
+        if after.get("status") == "ok" and is_bounded:
+            yield place, Recalibration.model_validate(line)

@@ -1,17 +1,17 @@
-"""The IPEV heatmap as plain values, for the terminal and the figure to draw."""
+"""The IPEV heatmap as plain values, for the terminal, the figure and the page to draw."""
 
 import math
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from ipev_coordinator.results.tables.labels import origin_label, recipe_label
+from ipev_coordinator.results.tables.labels import number, origin_label, recipe_label
 from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.network import Network
-from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, MEASURED, STATUSES
-from ipev_coordinator.results.tables.views import View, in_view, recipes_of
+from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
+from ipev_coordinator.results.tables.tables import Tables
+from ipev_coordinator.results.tables.views import View, recipes_of
 from ipev_protocol.study.definition import AGE_SEX_SET, IMPORTED, PARSIMONIOUS_SET, Study
 from ipev_protocol.study.learners import FEDERATED
 from ipev_protocol.study.problems import Problem
@@ -29,19 +29,38 @@ SEQUENTIAL = (
 )
 DIVERGING = ("#b35806", "#f1a340", "#fee0b6", "#f7f7f7", "#d8daeb", "#998ec3", "#542788")
 
-
 MEANS = ("Mean", "External mean")
+MOST_SITES_AT_FULL_SIZE = 12
+# In a small cell, these stand for the words of a status.
+LETTERS = {"ok": "0", "withheld": "W", "failed": "F", "pending": "P", "none": "–"}
+INTERNAL = "Internal validation, at a site that developed the model."
+FLAGGED = (
+    f"* {LARGE_UNRECORDED_WEIGHT:.0%} or more of the model's weight is on features unrecorded at "
+    "this site."
+)
 
 
 class Cell(NamedTuple):
+    """A coarse value was released with one decimal fewer than usual."""
+
     status: str
     value: float = math.nan
-    internal: bool = False
     flagged: bool = False
+    is_coarse: bool = False
+    internal: bool = False
 
     @property
     def marks(self) -> str:
         return STATUSES[self.status].mark + "*" * self.flagged
+
+    def key(self, compact: bool = False) -> list[tuple[str, str]]:
+        """What the key must say of it: a look to show, if any, and a sentence."""
+        status = STATUSES[self.status]
+        if math.isnan(self.value):
+            name = LETTERS[status.look] if compact else status.short
+            return [(status.look, f"{name}: {status.reason}")]
+        lines = [f"{status.mark} {status.reason}"] * bool(status.mark) + [FLAGGED] * self.flagged
+        return [("", line) for line in lines]
 
 
 class Row(NamedTuple):
@@ -49,12 +68,9 @@ class Row(NamedTuple):
     cells: list[Cell]
 
     @property
-    def means(self) -> tuple[float, float]:
-        """Over all sites, as the IPEV paper has it, and over the external ones alone."""
-        known = [cell for cell in self.cells if not math.isnan(cell.value)]
-        parts = known, [cell for cell in known if not cell.internal]
-        every, external = (fmean(c.value for c in part) if part else math.nan for part in parts)
-        return every, external
+    def means(self) -> list[float]:
+        values, internal = np.array([(it.value, it.internal) for it in self.cells]).T
+        return list(map(float, row_means(values, internal > 0)))
 
 
 class Block(NamedTuple):
@@ -62,19 +78,55 @@ class Block(NamedTuple):
     rows: list[Row]
 
 
-@dataclass(frozen=True)
-class Heatmap:
+class Scale(NamedTuple):
     """`ideal` is the middle of a diverging scale, and None for a sequential one."""
 
     title: str
-    caption: str
     label: str
+    decimals: int
+    ideal: float | None = None
+    high_is_good: bool = True
+    signed: bool = False
+
+    @staticmethod
+    def of(name: str, difference: bool) -> "Scale":
+        _, label, best, decimals = METRICS[name]
+        if difference:
+            title = f"{label} minus that of the site's own model"
+            return Scale(title, f"Difference in {label}", decimals, 0.0, best != "low", signed=True)
+        ideal = None if isinstance(best, str) else best
+        return Scale(f"{label} of each model at each site", label, decimals, ideal, best != "low")
+
+    @property
+    def palette(self) -> tuple[str, ...]:
+        colours = SEQUENTIAL if self.ideal is None else DIVERGING
+        return colours if self.high_is_good else colours[::-1]
+
+    def limits(self, lowest: Any, highest: Any) -> tuple[Any, Any]:
+        """One scale serves every block, so that the baseline is seen for what it is."""
+        least = 10.0**-self.decimals
+        if self.ideal is None:
+            return lowest, np.maximum(highest, lowest + least)
+        reach = np.maximum(least, np.maximum(highest - self.ideal, self.ideal - lowest))
+        return self.ideal - reach, self.ideal + reach
+
+    def number(self, value: float) -> str:
+        return number(value, self.decimals, self.signed)
+
+    def text(self, cell: Cell, compact: bool = False) -> str:
+        if math.isnan(cell.value):
+            status = STATUSES[cell.status]
+            return LETTERS[status.look] if compact else status.short
+        decimals = self.decimals - (cell.is_coarse or (compact and self.decimals > 2))
+        return number(cell.value, decimals, self.signed) + cell.marks
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    scale: Scale
+    caption: str
     sites: list[str]
     blocks: list[Block]
-    decimals: int
-    ideal: float | None
-    high_is_good: bool
-    signed: bool = False
     of_models: bool = True
 
     @property
@@ -83,18 +135,19 @@ class Heatmap:
 
     @property
     def limits(self) -> tuple[float, float]:
-        """One scale for every block, so that the baseline is seen for what it is."""
         values = [cell.value for cell in self.cells if not math.isnan(cell.value)] or [0.5]
-        least = 10.0**-self.decimals
-        if self.ideal is None:
-            return min(values), max(*values, min(values) + least)
-        reach = max(least, *(abs(value - self.ideal) for value in values))
-        return self.ideal - reach, self.ideal + reach
+        return self.scale.limits(min(values), max(values))
 
-    @property
-    def palette(self) -> tuple[str, ...]:
-        colours = SEQUENTIAL if self.ideal is None else DIVERGING
-        return colours if self.high_is_good else colours[::-1]
+    def key(self, compact: bool = False) -> list[tuple[str, str]]:
+        lines = {line for cell in set(self.cells) for line in cell.key(compact)}
+        return sorted(lines, key=lambda line: (not line[0], line[1]))
+
+
+def row_means(values: np.ndarray, internal: np.ndarray) -> list[np.ndarray]:
+    """Over all sites, as the IPEV paper has it, and over the external ones alone."""
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return [values.sum(-1, where=it) / it.sum(-1) for it in (known, known & ~internal)]
 
 
 def colour_at(palette: tuple[str, ...], share: float) -> tuple[str, str]:
@@ -105,16 +158,6 @@ def colour_at(palette: tuple[str, ...], share: float) -> tuple[str, str]:
     red, green, blue = (round(a + (b - a) * (position - first)) for a, b in ends)
     light = 0.299 * red + 0.587 * green + 0.114 * blue > 112
     return f"#{red:02x}{green:02x}{blue:02x}", "#000000" if light else "#ffffff"
-
-
-def marks_explained(grid: Heatmap) -> list[str]:
-    used = "".join(cell.marks for cell in grid.cells if not math.isnan(cell.value))
-    meanings = {
-        **{status.mark: status.reason for status in STATUSES.values() if status.mark},
-        "*": f"{LARGE_UNRECORDED_WEIGHT:.0%} or more of the model's weight is on features "
-        "unrecorded at this site.",
-    }
-    return [f"{mark} {meaning}" for mark, meaning in meanings.items() if mark in used]
 
 
 def blocks_of(study: Study, view: View) -> list[tuple[str, str]]:
@@ -133,74 +176,38 @@ def block_label(network: Network, problem: Problem, recipe: tuple[str, str]) -> 
     return network.baseline_label(Problem.of(problem)) if is_baseline else recipe_label(*recipe)
 
 
-def heatmap(network: Network, cells: pd.DataFrame, view: View, difference: bool = False) -> Heatmap:
-    study, metric = network.study, METRICS[view.metric]
-    recipes, shown = blocks_of(study, view), in_view(cells, view)
-    found = {
-        (row.model, row.feature_set, row.developed_at, row.validated_at): row
-        for row in shown.itertuples()
-    }
-    paired = difference and view.metric == "auroc" and shown["held_out_difference_status"].count()
-    own = in_view(cells, replace(view, recalibrated=False)).query("internal")
-    at_home = {(row.model, row.feature_set, row.validated_at): row for row in own.itertuples()}
+def caption(results: Tables, view: View, difference: bool = False) -> str:
+    study = results.study
+    if not difference:
+        return view.describe(study)
+    if view.metric == "auroc" and results.squares.is_paired(view):
+        return replace(view, rows="test").describe(study) + " · paired (DeLong)"
+    parts = [view.describe(study)]
+    if view.rows == "all":
+        parts.append("against the own model's internal estimate, so on different people")
+    if view.recalibrated:
+        parts.append("a site's own model needs no recalibration, and is as developed")
+    if study.comparators and len(study.splits) > 1:
+        parts.append("an existing model meets the own model of the usual design")
+    return " · ".join(parts)
 
-    def cell(recipe: tuple[str, str], origin: str, site: str) -> Cell:
-        row = found.get((*recipe, origin, site))
-        internal = origin == site or bool(row and row.internal)
-        if not difference or row is None:
-            return _plain(row, view.metric, internal)
-        if paired and origin != site:
-            return _paired(row)
-        # An existing model has no twin at the site, so it meets the site's full model.
-        twin = recipes[0] if origin == IMPORTED else view.key(origin, recipe).at_home(site).recipe
-        home = at_home.get((*twin, site))
-        visitor, host = (_plain(each, view.metric, internal) for each in (row, home))
-        if math.isnan(host.value) and not math.isnan(visitor.value):
-            return host
-        return visitor._replace(value=visitor.value - host.value)
 
-    sites = list(study.sites)
+def heatmap(results: Tables, view: View, difference: bool = False) -> Heatmap:
+    network, squares = results.network, results.squares
+    layer = squares.layer(view.metric, difference)
+
+    def row(origin: str, recipe: tuple[str, str]) -> Row:
+        key = view.key(origin, recipe)
+        places, internal = squares.row(key, view)
+        values = layer.take(places).to_numpy().tolist()
+        cells = [Cell._make((*each, it)) for each, it in zip(values, internal, strict=True)]
+        return Row(origin_label(key), cells)
+
     blocks = [
         Block(
-            block_label(network, view, recipe),
-            [
-                Row(
-                    origin_label(view.key(origin, recipe)),
-                    [cell(recipe, origin, site) for site in sites],
-                )
-                for origin in network.origins[recipe]
-            ],
+            block_label(network, view, recipe), [row(it, recipe) for it in network.origins[recipe]]
         )
-        for recipe in recipes
+        for recipe in blocks_of(results.study, view)
     ]
-    title, caption = f"{metric.label} of each model at each site", view.describe(study)
-    ideal = None if isinstance(metric.best, str) else metric.best
-    if difference:
-        title, ideal = f"{metric.label} minus that of the site's own model", 0.0
-        if paired:
-            caption = replace(view, rows="test").describe(study) + " · paired (DeLong)"
-        elif view.rows == "all":
-            caption += " · against the own model's internal estimate, so on different people"
-        if view.recalibrated and not paired:
-            caption += " · a site's own model needs no recalibration, and is as developed"
-    label = f"Difference in {metric.label}" if difference else metric.label
-    good = metric.best != "low"
-    return Heatmap(title, caption, label, sites, blocks, metric.decimals, ideal, good, difference)
-
-
-def _plain(row: Any, metric: str, internal: bool) -> Cell:
-    if row is None:
-        return Cell("not_planned", internal=internal)
-    value, status = getattr(row, metric), row.status
-    if STATUSES[status].look != "ok":
-        return Cell(status, internal=internal)
-    if math.isnan(value) and status in MEASURED:
-        status = "not_estimable"
-    return Cell(status, value, internal, row.unrecorded_flag)
-
-
-def _paired(row: Any) -> Cell:
-    status = row.held_out_difference_status
-    status = status if isinstance(status, str) else "not_planned"
-    status = row.status if status == "ok" and row.status in MEASURED else status
-    return Cell(status, row.held_out_difference, row.internal, row.unrecorded_flag)
+    scale, sites = Scale.of(view.metric, difference), list(results.study.sites)
+    return Heatmap(scale, caption(results, view, difference), sites, blocks)

@@ -1,5 +1,9 @@
 """The words by which readers know models, rows and numbers."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
 from ipev_protocol.planning.model_key import ModelKey, Origin
@@ -62,7 +66,21 @@ def origin_label(key: ModelKey) -> str:
 def model_label(key: ModelKey) -> str:
     if key.origin is Origin.IMPORTED:
         return key.model
-    return f"{origin_label(key)} ({recipe_label(*key.recipe)})"
+    origin = origin_label(key)
+    if key.origin is Origin.NETWORK:
+        origin = "Network" + " less the testing site" * (key.developed_at == OTHER_SITES)
+    return f"{origin} ({recipe_label(*key.recipe)})"
+
+
+def model_in_words(key: ModelKey) -> str:
+    """As a sentence names it."""
+    recipe = recipe_label(*key.recipe)
+    return {
+        Origin.IMPORTED: f"the existing model “{key.model}”",
+        Origin.NETWORK: f"the network's model ({recipe})",
+        Origin.AVERAGE: f"the average of the sites' models ({recipe})",
+        Origin.SITE: f"the model from {key.developed_at} ({recipe})",
+    }[key.origin]
 
 
 def design_label(name: str) -> str:
@@ -80,6 +98,10 @@ def number(value: float, decimals: int = 3, signed: bool = False) -> str:
     return f"{rounded:{'+' if signed and rounded else ''},.{decimals}f}".replace("-", "−")
 
 
+def p_value(p: float) -> str:
+    return "–" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:#.2g}"
+
+
 def three_figures(value: float) -> str:
     """As sites release errors and Brier scores."""
     return "–" if pd.isna(value) else f"{value:#.3g}".replace("-", "−")
@@ -89,6 +111,12 @@ def interval(value: float, lower: float, upper: float, decimals: int = 3) -> str
     if pd.isna(lower):
         return number(value, decimals)
     return f"{number(value, decimals)} ({number(lower, decimals)} to {number(upper, decimals)})"
+
+
+def each_as_text(values: Any, as_text: Callable[[Any], str]) -> np.ndarray:
+    """Released numbers are rounded, so a large array has few different ones to write."""
+    different, places = np.unique(values, return_inverse=True)
+    return np.array([*map(as_text, different.tolist())], object)[places].reshape(np.shape(values))
 
 
 def percent(share: float) -> str:

@@ -128,15 +128,19 @@ class Network:
         digests = [each.digest for each in step.inputs.get("models", ())] or [release_of(step)]
         return [body for each in digests if isinstance(body := self.bodies.get(each), WithModel)]
 
+    @cached_property
+    def _baselines(self) -> dict[Problem, set[str]]:
+        statuses = defaultdict(set)
+        for key, body in self.developments.items():
+            if key.feature_set == AGE_SEX_SET:
+                statuses[Problem.of(key)].add(baseline_status(body.model.covariate_ids))
+        return statuses
+
     def baseline_label(self, problem: Problem) -> str:
         """What a problem's baselines hold, if they all hold the same."""
-        statuses = {
-            baseline_status(body.model.covariate_ids)
-            for key, body in self.developments.items()
-            if key.feature_set == AGE_SEX_SET and Problem.of(key) == problem
-        }
+        only, *others = self._baselines.get(problem, [""])
         named = {"ok": "Age and sex", "age_only": "Age only", "sex_only": "Sex only"}
-        return named.get(statuses.pop(), "Baseline") if len(statuses) == 1 else "Baseline"
+        return "Baseline" if others else named.get(only, "Baseline")
 
     def body(self, step: Step, expect: type[BodyT]) -> BodyT | None:
         body = self.bodies.get(release_of(step))

@@ -5,15 +5,15 @@ from datetime import date
 
 import pandas as pd
 
+from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, in_view, of_model
 from ipev_protocol.document import digest_of
 from ipev_protocol.study.cohorts import Cohort, period_of, undated
-from ipev_protocol.study.definition import Study
 
 
-def over_time(study: Study, cells: pd.DataFrame, view: View) -> pd.DataFrame:
+def over_time(results: Tables, view: View) -> pd.DataFrame:
     """Its cells in the dated groups or, failing those, in the dated targets. Earliest first."""
-    own = of_model(cells, view)
+    study, own = results.study, of_model(results.cells, view)
     if groups := _series({**study.validation_targets, **study.subgroups}):
         periods, column, found = groups, "group", in_view(own, view, every_group=True)
     else:

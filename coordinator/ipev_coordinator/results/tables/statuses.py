@@ -55,6 +55,12 @@ STATUSES: dict[str, Status] = {
     "all_or_none": Status("none", "all or none", "The score puts everyone on one side of it."),
     "pending": Status("pending", "pending", "The result has not arrived yet."),
     "not_estimable": Status("none", "no fit", "This cannot be estimated from these predictions."),
+    "not_measured": Status("none", "not measured", "The study does not take this measure here."),
+    "own_model": Status("none", "own model", "The model that the others in its column meet."),
+    "not_recorded": Status(
+        "none", "not recorded", "The site records race, or ethnicity, for nobody."
+    ),
+    "few_carriers": Status("withheld", "few or none", "Hidden. It may never be recorded here."),
     "not_released": Status("withheld", "withheld", "The site's release leaves this group out."),
     "not_planned": Status("none", "n/a", "The study plans no such result."),
     Code.TOO_FEW_PATIENTS: Status(

@@ -1,6 +1,6 @@
 """A study's verified results, as pandas tables."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,17 +16,21 @@ from ipev_coordinator.results.tables.network import Network
 from ipev_coordinator.results.tables.pooling import pooled_table
 from ipev_coordinator.results.tables.quality import data_quality
 from ipev_coordinator.results.tables.sample_size import sample_size_table
+from ipev_coordinator.results.tables.squares import Squares
+from ipev_coordinator.results.tables.statuses import MEASURED
 from ipev_coordinator.results.tables.thresholds import threshold_table
 from ipev_coordinator.results.tables.views import (
     View,
+    best_view,
     choices,
     choose_view,
     in_view,
-    of_model,
     of_recipe,
     ranking,
 )
 from ipev_protocol.errors import IpevError
+from ipev_protocol.planning.model_key import ModelKey
+from ipev_protocol.study.problems import Problem
 from ipev_protocol.trust.signing import fingerprint
 
 
@@ -39,7 +43,8 @@ class Tables:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.study = network.study
-        self._model_cells: dict[View, dict[str, Any]] = {}
+        self._cells_by_model: dict[View, dict[ModelKey, dict[str, Any]]] = {}
+        self._rankings: dict[View, pd.DataFrame] = {}
 
     def __repr__(self) -> str:
         waiting = "" if self.is_complete else ", still running"
@@ -142,9 +147,14 @@ class Tables:
     def view(self, **view: Any) -> View:
         return choose_view(self.network, self.cells, self.pooled, **view)
 
+    def best_for(self, problem: Problem, view: View) -> View:
+        """Like the view, but for this problem's best model."""
+        usual = replace(view, **vars(problem), rows=self._compared_rows)
+        return best_view(self.network, self.cells_of(usual), self.pooled_of(usual), usual, {})
+
     def ranking(self, **view: Any) -> pd.DataFrame:
         """The data-driven models by external AUROC, adjusted for the sites that each one met."""
-        return ranking(self.cells, self.pooled, self.view(**view))
+        return self.ranked(self.view(**view)).copy()
 
     def matrix(self, **view: Any) -> pd.DataFrame:
         """One metric of one kind of model: development site by validation site."""
@@ -153,10 +163,10 @@ class Tables:
         return cells.pivot(index="developed_at", columns="validated_at", values=chosen.metric)
 
     def coefficients(self, **view: Any) -> pd.DataFrame:
-        return features.coefficients(self.network, self.view(**view).key())
+        return features.coefficients(self.network, self.view(**view).released)
 
     def prevalence(self, **view: Any) -> pd.DataFrame:
-        return features.prevalence(self.network, self.view(**view).key())
+        return features.prevalence(self.network, self.view(**view).released)
 
     def curves(self, validated_at: str, **view: Any) -> pd.DataFrame:
         """The points of one cell's calibration, ROC, precision-recall and decision curves."""
@@ -167,28 +177,48 @@ class Tables:
                 f"There is no risk table for this model at {validated_at!r}. Sites release one "
                 "for the first repeat of each cell whose status is ok."
             )
-        return risk_curves(cell.risk_table, cell.observed_risk)
+        return pd.DataFrame(risk_curves(cell.risk_table, cell.observed_risk))
+
+    @cached_property
+    def squares(self) -> Squares:
+        return Squares(self.network, self.cells)
+
+    @cached_property
+    def _places(self) -> list[dict[Any, Any]]:
+        """The rows of each problem in `cells` and `pooled`, so that none searches them all."""
+        return [each.groupby(Problem.columns()).indices for each in (self.cells, self.pooled)]
+
+    def cells_of(self, problem: Problem) -> pd.DataFrame:
+        return self.cells.take(self._places[0].get(astuple(Problem.of(problem)), []))
+
+    def pooled_of(self, problem: Problem) -> pd.DataFrame:
+        return self.pooled.take(self._places[1].get(astuple(Problem.of(problem)), []))
+
+    def ranked(self, view: View) -> pd.DataFrame:
+        if (shared := _any_model(view)) not in self._rankings:
+            self._rankings[shared] = ranking(self.cells_of(view), self.pooled_of(view), view)
+        return self._rankings[shared]
 
     def model_cells(self, view: View) -> dict[str, Any]:
         """The view's one model at each site, in the order of the roster."""
-        if view not in self._model_cells:
-            own = of_model(self.cells, view)
-            found = {row.validated_at: row for row in in_view(own, view).itertuples()}
-            self._model_cells[view] = {
-                site: found[site] for site in self.study.sites if site in found
-            }
-        return self._model_cells[view]
+        if (shared := _any_model(view)) not in self._cells_by_model:
+            found = self._cells_by_model[shared] = {}
+            order = {site: place for place, site in enumerate(self.study.sites)}
+            rows = in_view(self.cells_of(view), view).itertuples()
+            for row in sorted(rows, key=lambda row: order[row.validated_at]):
+                found.setdefault(ModelKey.of(row), {})[row.validated_at] = row
+        return self._cells_by_model[shared].get(view.key(), {})
+
+    def external_cells(self, view: View) -> dict[str, Any]:
+        """Those with a result, at sites that had no part in the model."""
+        cells = self.model_cells(view).items()
+        return {site: it for site, it in cells if not it.internal and it.status in MEASURED}
 
     def origins_by_rank(self, view: View) -> list[str]:
         """Where the view's model comes from, and then the others of its kind, best first."""
-        ranked = of_recipe(ranking(self.cells, self.pooled, view), view.recipe)
+        ranked = of_recipe(self.ranked(view), view.recipe)
         return list(dict.fromkeys([view.developed_at, *ranked["developed_at"]]))
 
-    def linear_view(self, view: View) -> View:
-        """Trees have no coefficients to show, so the best LASSO model stands in for them."""
-        development = self.network.developments.get(view.key())
-        if development is None or development.model.kind == "linear":
-            return view
-        lassos = ranking(self.cells, self.pooled, view).query("model == 'lasso'")
-        best = lassos[["model", "feature_set", "developed_at"]].head(1).to_dict("records")
-        return replace(view, **best[0]) if best else view
+
+def _any_model(view: View) -> View:
+    return replace(view, model="", feature_set="", developed_at="", metric="")

@@ -1,5 +1,6 @@
 """A view picks the cells that belong side by side, and so keeps unlike results apart."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +15,13 @@ from ipev_protocol.errors import IpevError
 from ipev_protocol.planning.model_key import ModelKey
 from ipev_protocol.planning.plan import recipes
 from ipev_protocol.study.definition import AGE_SEX_SET, ALL_SITES, IMPORTED, OTHER_SITES, Study
+from ipev_protocol.study.learners import FEDERATED
 from ipev_protocol.study.problems import Problem
 from ipev_protocol.study.questions import TARGET
 
 NOBODY = "nobody"  # Where no site develops and nothing is imported, a view still needs an origin.
 BASELINE = ("lasso", AGE_SEX_SET)
+_NAME = ["model", "feature_set", "developed_at"]  # What tells models apart within a view.
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class View(ModelKey):
             return ModelKey.imported(Problem.of(self), model)
         origin = developed_at or self.developed_at
         return replace(ModelKey.of(self), model=model, feature_set=feature_set, developed_at=origin)
+
+    @property
+    def released(self) -> ModelKey:
+        """The model that has a file. One that leaves a site out only shows how that one travels."""
+        return self.key(ALL_SITES if self.developed_at == OTHER_SITES else "")
 
     @property
     def baseline(self) -> "View":
@@ -107,56 +115,92 @@ def choose_view(network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, **a
             options = ", ".join(map(str, allowed[name]))
             raise IpevError(f"This study has no {name} {value!r}. Use one of: {options}.")
 
-    def candidates(problem: Problem) -> list[dict[str, str]]:
-        models = [
-            {"model": model, "feature_set": feature_set, "developed_at": origin}
-            for model, feature_set in recipes_of(study, problem)
-            for origin in network.origins[model, feature_set] or [NOBODY]
-        ]
-        every = (vars(problem) | each for each in models)
-        return [each for each in every if all(asked.get(k, v) == v for k, v in each.items())]
-
-    if not (problems := list(filter(candidates, study.problems))):
+    if not (problems := [each for each in study.problems if _models(network, each, asked)]):
         named = ", ".join(f"{name} {value}" for name, value in asked.items())
         raise IpevError(f"This study has no model with {named}. Leave one of them out.")
     # More events settle a tie, since they give the steadiest first look.
     measured = cells[cells["status"].isin(MEASURED)]
     done = measured.groupby(Problem.columns())["events"].agg(["size", "sum"])
     standing = {Problem(*problem): (size, events) for problem, size, events in done.itertuples()}
-    models = candidates(max(problems, key=lambda each: standing.get(each, (0, 0))))
-    fields: dict[str, Any] = {name: options[0] for name, options in allowed.items()} | models[0]
-    if models[0]["feature_set"] == IMPORTED:
+    problem = max(problems, key=lambda each: standing.get(each, (0, 0)))
+    usual = View(**{name: options[0] for name, options in allowed.items()} | vars(problem))
+    return best_view(network, cells, pooled, usual, asked)
+
+
+def _models(network: Network, problem: Problem, asked: dict[str, Any]) -> list[dict[str, str]]:
+    every = [
+        vars(Problem.of(problem)) | {"model": model, "feature_set": name, "developed_at": origin}
+        for model, name in recipes_of(network.study, problem)
+        for origin in network.origins[model, name] or [NOBODY]
+    ]
+    return [each for each in every if all(asked.get(k, v) == v for k, v in each.items())]
+
+
+def best_view(
+    network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, usual: View, asked: dict[str, Any]
+) -> View:
+    """Of the problem's models that fit what was asked, the one that travels best."""
+    models = _models(network, usual, asked)
+    fields: dict[str, Any] = dict(models[0]) if models else {}
+    if fields.get("feature_set") == IMPORTED:
         fields["rows"] = "all"  # An existing model meets nobody's training rows.
     if asked.get("developed_at") == ALL_SITES:
         fields["rows"] = "test"  # All that the network's model may meet where it was fitted.
-    fields |= asked
-    start = View(**fields)
-    # The best external results first, then whatever has any result at all.
-    tables = (ranking(cells, pooled, start), in_view(cells, start).query("status in @MEASURED"))
-    known = [each for table in tables for each in table[list(models[0])].to_dict("records")]
+    start = replace(usual, **fields | asked)
     if start.recipe != BASELINE:
         models = [each for each in models if each["feature_set"] != AGE_SEX_SET]
-    return replace(start, **next((each for each in known if each in models), {}))
+    wanted: dict[Any, Any] = {tuple(each[name] for name in _NAME): each for each in models}
+    aurocs = _external_aurocs(cells, start)
+
+    def first_of(names: Iterable[Any]) -> Any:
+        return next((name for name in names if name in wanted), None)
+
+    if best := first_of(_names(ranking(cells, pooled, start))):
+        # The network's model meets every site, so it is judged on those that the best one met.
+        joint = [it for it in wanted if it in aurocs.index and it[::2] == (FEDERATED, OTHER_SITES)]
+        gains = {name: (aurocs.loc[name] - aurocs.loc[best]).mean() for name in joint}
+        best = max((it for it in gains if gains[it] > 0), key=gains.__getitem__, default=best)
+    else:
+        shown = in_view(cells, start)
+        by_mean = aurocs.mean(axis=1).sort_values(ascending=False, kind="stable")
+        existing = [name for name in by_mean.index if name[1] == IMPORTED]
+        own = _names(shown[shown["status"].isin(MEASURED) & (shown["feature_set"] != IMPORTED)])
+        best = first_of([*existing, *own])
+    return replace(start, **wanted.get(best, {}))
+
+
+def _names(table: pd.DataFrame) -> Iterator[tuple[str, ...]]:
+    return zip(*(table[name] for name in _NAME), strict=True)
+
+
+def _external_aurocs(cells: pd.DataFrame, view: View) -> pd.DataFrame:
+    """A row for each model, and a column for each site."""
+    visits = in_view(cells, replace(view, recalibrated=False))
+    visits = visits[~visits["internal"] & visits["status"].isin(MEASURED)]
+    return visits.pivot(index=_NAME, columns="validated_at", values="auroc")
+
+
+def _equal(table: pd.DataFrame, **values: Any) -> np.ndarray:
+    return np.logical_and.reduce([table[name].array == value for name, value in values.items()])
 
 
 def of_problem(table: pd.DataFrame, problem: Problem) -> pd.DataFrame:
-    alike = [table[name] == getattr(problem, name) for name in Problem.columns()]
-    return table[np.logical_and.reduce(alike)]
+    return table[_equal(table, **vars(Problem.of(problem)))]
 
 
 def in_split(table: pd.DataFrame, view: View) -> pd.DataFrame:
     """The rows for the view's problem, design and repeat, with the existing models."""
-    split = (table["design"] == view.design) & (table["repeat"] == view.repeat)
-    return of_problem(table[split | (table["design"] == IMPORTED)], view)
+    split = _equal(table, design=view.design, repeat=view.repeat) | _equal(table, design=IMPORTED)
+    return table[split & _equal(table, **vars(Problem.of(view)))]
 
 
 def of_recipe(table: pd.DataFrame, recipe: tuple[str, str]) -> pd.DataFrame:
-    return table[(table["model"] == recipe[0]) & (table["feature_set"] == recipe[1])]
+    return table[_equal(table, model=recipe[0], feature_set=recipe[1])]
 
 
 def of_model(table: pd.DataFrame, view: View) -> pd.DataFrame:
     """The rows for the view's one model, over every problem, design and repeat."""
-    return of_recipe(table[table["developed_at"] == view.developed_at], view.recipe)
+    return table[_equal(table, **{name: getattr(view, name) for name in _NAME})]
 
 
 def is_internal_estimate(cells: pd.DataFrame) -> pd.Series:
@@ -176,8 +220,7 @@ def in_view(cells: pd.DataFrame, view: View, every_group: bool = False) -> pd.Da
 
 def pooled_in_view(pooled: pd.DataFrame, view: View, metric: str = "auroc") -> pd.DataFrame:
     pooled = in_split(pooled, view)
-    alike = (pooled["group"] == view.group) & (pooled["rows"] == view.rows)
-    return pooled[alike & (pooled["metric"] == metric)]
+    return pooled[_equal(pooled, group=view.group, rows=view.rows, metric=metric)]
 
 
 def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFrame:
@@ -191,11 +234,7 @@ def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFra
     models = pooled[by_a_site & (pooled["feature_set"] != AGE_SEX_SET)]
     if models.empty:
         return models.assign(adjusted=0.0)
-    visits = in_view(cells, replace(view, recalibrated=False))
-    visits = visits[~visits["internal"] & visits["status"].isin(MEASURED)]
-    name = ["model", "feature_set", "developed_at"]
-    aurocs = visits.pivot(index=name, columns="validated_at", values="auroc")
-    aurocs = aurocs.loc[pd.MultiIndex.from_frame(models[name])].dropna(axis=1, how="all")
+    aurocs = _external_aurocs(cells, view).loc[list(_names(models))].dropna(axis=1, how="all")
     models = models.assign(
         adjusted=_row_effects(aurocs.to_numpy()), tested=models["sites"] > models["sites"].max() / 2
     )

@@ -2,7 +2,7 @@ import pytest
 
 from ipev_agent.disclosure.gate import Gate
 from ipev_agent.disclosure.quality import release_quality
-from ipev_coordinator.results.report.notices import notices
+from ipev_coordinator.results.answers.doubts import doubts
 from ipev_coordinator.results.tables.quality import data_quality
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_protocol.releases.quality import Flaw
@@ -74,4 +74,4 @@ def test_a_flaw_of_the_whole_site_has_no_share_and_warns_if_the_site_finds_it_la
     results = results_with({flaw: 2010} | ({"many_missed": 2010} if is_many else {}))
     assert set(results.data_quality["people"]) == {2010}
     assert results.data_quality["of_people"].isna().all()
-    assert sum("for many people" in line for line in notices(results)) == is_many
+    assert sum("for many people" in line for line in doubts(results, results.view())) == is_many

@@ -1,6 +1,6 @@
 // The small charts of an opened cell. Publication figures are drawn by matplotlib instead.
 
-const [BLUE, VERMILION, ORANGE, GREY] = ["#0072b2", "#d55e00", "#e69f00", "#888"];
+const [BLUE, VERMILION, GREY] = ["#0072b2", "#d55e00", "#888"];
 
 function ticks(low, high) {
   const power = 10 ** Math.floor(Math.log10((high - low) / 4));
@@ -36,47 +36,23 @@ function chart(title, [xLabel, xLow, xHigh], [yLabel, yLow, yHigh], series) {
     words(0, 0, yLabel, "middle", { transform: `translate(9 ${top + side / 2}) rotate(-90)` }));
 }
 
-function riskPoints({ risk_table, observed_risk }) {
-  const bins = risk_table.toSorted((a, b) => b[0] - a[0]);
-  const [events, others] = [2, 3].map((column) => bins.reduce((sum, bin) => sum + bin[column], 0));
-  let [hits, alarms] = [0, 0];
-  return bins.map(([threshold, , cases, controls, predicted]) => {
-    hits += (observed_risk * cases) / events;
-    alarms += ((1 - observed_risk) * controls) / others;
-    const odds = threshold / (1 - threshold);
-    return {
-      threshold, predicted,
-      observed: cases / (cases + controls),
-      sensitivity: hits / observed_risk,
-      false_positive_rate: alarms / (1 - observed_risk),
-      precision: hits / (hits + alarms),
-      net_benefit: hits - alarms * odds,
-      treat_all: observed_risk - (1 - observed_risk) * odds,
-    };
+function riskCharts(own, baseline) {
+  const series = (curve, a, b, colour, more = {}, start = []) => ({
+    points: [...start, ...curve[a].map((x, n) => [x, curve[b][n]]).filter((pair) => pair.every(Number.isFinite))],
+    colour, line: curve[a].length >= details.fewestBins, ...more,
   });
-}
-
-function riskCharts(cell, baseline) {
-  const own = riskPoints(cell);
-  const plain = baseline?.risk_table ? riskPoints(baseline) : [];
-  const series = (points, a, b, colour, more = {}) => ({
-    points: points.map((point) => [point[a], point[b]]).filter((pair) => pair.every(Number.isFinite)),
-    colour, line: points.length >= settings.fewestBins, ...more,
-  });
-  const both = (a, b, start = []) => [
-    series(plain.length ? [...start, ...plain] : [], a, b, VERMILION, { dashed: true, line: plain.length >= settings.fewestBins }),
-    series([...start, ...own], a, b, BLUE, { line: own.length >= settings.fewestBins }),
-  ];
-  const highest = (...fields) => 1.08 * Math.max(0.001, ...[...own, ...plain].flatMap((p) => fields.map((f) => p[f])));
+  const curves = [[baseline, VERMILION, { dashed: true }], [own, BLUE, {}]].filter(([curve]) => curve);
+  const both = (a, b, start) => curves.map(([curve, colour, more]) => series(curve, a, b, colour, more, start));
+  const highest = (...fields) => 1.08 * Math.max(0.001, ...curves.flatMap(([curve]) => fields.flatMap((name) => curve[name])));
   const diagonal = { points: [[0, 0], [1, 1]], colour: "#ccc" };
-  const [risk, incidence] = [highest("predicted", "observed"), cell.observed_risk];
+  const risk = highest("predicted", "observed");
   return [
     chart("Calibration", ["Predicted risk", 0, risk], ["Observed risk", 0, risk],
       [diagonal, series(own, "predicted", "observed", BLUE, { dots: true })]),
     chart("ROC", ["1 − specificity", 0, 1.01], ["Sensitivity", 0, 1.01],
-      [diagonal, ...both("false_positive_rate", "sensitivity", [{ false_positive_rate: 0, sensitivity: 0 }])]),
+      [diagonal, ...both("false_positive_rate", "sensitivity", [[0, 0]])]),
     chart("Precision-recall", ["Recall", 0, 1.01], ["Precision", 0, highest("precision")], both("sensitivity", "precision")),
-    chart("Decision curve", ["Risk threshold", 0, highest("threshold")], ["Net benefit", -0.2 * incidence, 1.08 * incidence], [
+    chart("Decision curve", ["Risk threshold", 0, highest("threshold")], ["Net benefit", -0.2 * own.incidence, 1.08 * own.incidence], [
       { points: [[0, 0], [1, 0]], colour: "#000" },
       series(own, "threshold", "treat_all", GREY, { line: true }),
       ...both("threshold", "net_benefit"),
@@ -84,11 +60,8 @@ function riskCharts(cell, baseline) {
   ];
 }
 
-function ageChart(table) {
-  const bins = table.map(([male, from, below, cases, controls, predicted]) => ({
-    male, predicted, observed: cases / (cases + controls),
-    age: below == null ? (from ? from + 2.5 : null) : from ? (from + below) / 2 : below - 2.5,
-  }));
+function ageChart({ male, age, predicted, observed }) {
+  const bins = age.map((_, n) => ({ male: male[n], age: age[n], predicted: predicted[n], observed: observed[n] }));
   const ages = bins.map((bin) => bin.age).filter((age) => age != null);
   const ends = ages.length ? [Math.min(...ages) - 5, Math.max(...ages) + 5] : [0, 100];
   const series = [VERMILION, BLUE].flatMap((colour, male) => {
@@ -101,29 +74,21 @@ function ageChart(table) {
   return chart("By age and sex", ["Age in years", ...ends], ["Risk", 0, top], series);
 }
 
-function forest(siteCells, summary) {
-  const lines = siteCells.map((cell) => ({
-    name: cell.validated_at + (cell.internal ? (cell.interval === "fold_spread" ? " (spread of folds)" : " (internal)") : ""),
-    values: [cell.auroc, cell.auroc_lower, cell.auroc_upper],
-    colour: cell.internal ? GREY : "#000",
-  }));
-  if (summary?.sites > 1) lines.push({ name: "Pooled external", values: [summary.pooled, summary.lower, summary.upper], colour: BLUE });
-  if (summary?.prediction_lower != null) {
-    lines.push({ name: "Prediction interval", values: [summary.pooled, summary.prediction_lower, summary.prediction_upper], colour: ORANGE });
-  }
+// Each line has a name, an estimate with its limits, their text and a colour.
+function forest(lines) {
   const every = lines.flatMap((line) => line.values);
   const [low, high] = [Math.min(...every) - 0.01, Math.max(...every) + 0.01];
   const left = 14 + 5.8 * Math.max(...lines.map((line) => line.name.length));
   const x = (value) => left + (260 * (value - low)) / (high - low);
   const bottom = 15 * lines.length + 6;
-  return canvas(left + 400, bottom + 16, "AUROC at each site",
-    lines.map(({ name, values, colour }, row) => {
+  return canvas(left + 440, bottom + 16, "AUROC at each site",
+    lines.map(({ name, values, text, colour }, row) => {
       const y = 15 * row + 9;
       return [
         words(0, y + 3, name, "start"),
         rule(x(values[1]), y, x(values[2]), y, colour, 1.5),
         svg("circle", { cx: x(values[0]), cy: y, r: 3, fill: colour }),
-        words(left + 398, y + 3, interval(...values), "end"),
+        words(left + 438, y + 3, text, "end"),
       ];
     }),
     rule(left, bottom, left + 260, bottom),
