@@ -204,5 +204,8 @@ def test_a_lead_signs_in_watches_progress_opens_a_cell_and_downloads(running, pa
     page.get_by_role("button", name="Report on it").click()
     expect(page.locator("main img[src*='developed_at=b']").first).to_be_attached()
     expect(page.locator("main img[src*='developed_at=a']")).to_have_count(0)
+    # This page asks for nothing more, which would be refused after signing out.
+    page.get_by_role("link", name="Protocol", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Protocol")
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("main")).to_contain_text("You are signed out")
