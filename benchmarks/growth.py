@@ -7,6 +7,7 @@ Run from the checkout: python -m benchmarks.growth [FEATURE ...]
 """
 
 import argparse
+import gc
 import json
 import logging
 import resource
@@ -328,6 +329,7 @@ def prepared(name: str, size: int, scratch: Path) -> Case:
 
 def measured(way: Callable[[Case], None], case: Case) -> tuple[float, float]:
     logging.getLogger("ipev").setLevel(logging.ERROR)
+    gc.freeze()  # Or one walk over all the libraries' objects falls into some figures only.
     before = cpu_seconds()
     way(case)
     agents = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
