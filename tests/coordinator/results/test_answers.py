@@ -121,6 +121,21 @@ def test_a_model_that_does_worse_than_treating_all_is_not_praised():
     assert "it was worse than treating all at b, c, d and e" in answer.points["For decisions"]
 
 
+def test_a_model_whose_risks_are_all_far_too_low_is_said_to_do_harm():
+    def also(step, body):
+        for each in body.get("evaluations", ()) if step.site == "c" else ():
+            for row in each["performance"]["calibration"]["risk_table"]:
+                low = {
+                    name: row[name] / 100
+                    for name in ("lower", "upper", "mean_risk")
+                    if row[name] < 1
+                }
+                row |= {name: float(f"{value:.2g}") for name, value in low.items()}
+
+    text = first(study_with(also=also))[0].points["For decisions"]
+    assert "at 3 of 4 sites" in text and "it was worse than treating all at c." in text
+
+
 def test_a_model_with_no_predictors_is_called_so():
     def also(step, body):
         if step.kind == "develop" and step.model.feature_set == "all":

@@ -69,6 +69,7 @@ def test_the_checklist_claims_only_what_the_report_holds():
     assert first["14"].to_add and first["23b"].to_add
 
 
+@pytest.mark.slow
 def test_a_model_of_trees_is_not_shown_with_another_models_coefficients():
     def change(step, body):
         if step.kind == "develop" and step.model.model == "xgboost":
@@ -77,8 +78,10 @@ def test_a_model_of_trees_is_not_shown_with_another_models_coefficients():
             body["model"] = {"kind": "trees", "features": body["model"]["features"], **trees}
 
     results = results_of(run_study(make_study(["a", "b"], models=["lasso", "xgboost"]), change))
-    assert "coefficients" in results.figure_names(model="lasso")
-    assert not {"coefficients", "predictors"} & set(results.figure_names(model="xgboost"))
+    for model, is_shown in (("lasso", True), ("xgboost", False)):
+        files = dict(results_folder.files(results, results.view(model=model), formats=["svg"]))
+        assert "LASSO" in " ".join(texts(*files["figures/coefficients.svg"]))
+        assert (b"figures/coefficients" in b"".join(files["report.html"])) == is_shown
 
 
 def test_a_figure_draws_each_value_where_its_scale_says():

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from ipev_coordinator.results.answers.claims import Answer, Gap, Mark, Strip, sentence, span
 from ipev_coordinator.results.tables.labels import counted, design_label, feature_set_label, listed
 from ipev_coordinator.results.tables.statuses import MEASURED
@@ -46,19 +48,24 @@ def designs_answer(results: Tables, view: View) -> Answer | None:
     return Answer(" ".join(verdicts), points, [strip])
 
 
+def aurocs_by_feature_set(results: Tables, view: View) -> pd.DataFrame:
+    """A row for each visit of a site's learner to another site, and a column for each set."""
+    rows = "test" if results.study.selects_features else view.rows
+    cells = in_view(results.cells_of(view), replace(view, rows=rows, recalibrated=False))
+    is_visit = ~cells["internal"] & ~cells["developed_at"].isin([ALL_SITES, OTHER_SITES])
+    cells = cells[is_visit & cells["status"].isin(MEASURED)]
+    place = ["validated_at", "model", "developed_at"]
+    aurocs = cells.pivot(index=place, columns="feature_set", values="auroc")
+    return aurocs.reindex(columns=list(results.study.feature_sets))
+
+
 def feature_sets_answer(results: Tables, view: View) -> Answer | None:
     """Each validating site gives one value: its mean over the learners and the developing sites."""
     study = results.study
     if len(study.feature_sets) < 2 or not study.models:
         return None
     first = "local" if "local" in study.feature_sets else study.feature_sets[0]
-    rows = "test" if study.selects_features else view.rows
-    cells = in_view(results.cells_of(view), replace(view, rows=rows, recalibrated=False))
-    cells = cells[~cells["internal"] & ~cells["developed_at"].isin([ALL_SITES, OTHER_SITES])]
-    place = ["validated_at", "model", "developed_at"]
-    cells = cells[cells["status"].isin(MEASURED)]
-    aurocs = cells.pivot(index=place, columns="feature_set", values="auroc")
-    aurocs = aurocs.reindex(columns=list(study.feature_sets))
+    aurocs = aurocs_by_feature_set(results, view)
     points, marks, ahead = {}, [], {}
     for name in (each for each in study.feature_sets if each != first):
         label = sentence(feature_set_label(name))

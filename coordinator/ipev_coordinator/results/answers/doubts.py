@@ -13,12 +13,14 @@ from ipev_coordinator.results.tables.labels import listed, model_label, percent,
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, in_view
+from ipev_protocol.errors import Code
 from ipev_protocol.planning.model_key import ModelKey
 from ipev_protocol.releases.follow_up import TOO_FEW_FOLLOWED
 from ipev_protocol.releases.quality import NOTABLE_SHARE, OF_THE_SITE, Flaw
 from ipev_protocol.study.definition import Study
 from ipev_protocol.study.leakage import day_zero_notes
 from ipev_protocol.study.problems import Problem
+from ipev_protocol.study.questions import TARGET
 
 MOST_DAY_ZERO_NOTES = 3  # The methods have them all.
 # Mended, or true of most sound CDMs.
@@ -26,6 +28,7 @@ HARMLESS = [
     *(Flaw.OVERLAPPING_PERIODS, Flaw.REPEATED_ROWS, Flaw.DERIVED_ERAS),
     *(Flaw.NO_RACE_OR_ETHNICITY, Flaw.EMPTY_COLUMN, Flaw.NO_DEVICES, Flaw.UNMAPPED_RECORDS),
 ]
+_TOO_SMALL = [Code.TOO_FEW_PATIENTS, "few_risks", "revealing"]
 
 
 def warnings(results: Tables) -> Iterator[str]:
@@ -99,6 +102,9 @@ def _weaknesses(results: Tables, view: View) -> Iterator[str]:
             f"The featured model was tested on under {ENOUGH_EVENTS} people with the outcome at "
             f"{listed(sites, 4)}, so its results there are rough."
         )
+    own = results.cells[results.cells["group"] != TARGET]
+    if groups := [*own.loc[own["auroc"].isna() & own["status"].isin(_TOO_SMALL), "group"].unique()]:
+        yield f"Some results in {listed(groups, 4)} were withheld, to protect a few people."
 
 
 def _network_notices(results: Tables) -> Iterator[str]:

@@ -86,6 +86,7 @@ def available(results: Tables, view: View) -> list[str]:
     lists = proposals(network).get(view.split)
     compared = results.optimism if study.compare_designs else results.cells.iloc[:0]
     compared = of_model(compared, view)
+    linear = results.linear_view(view).released
     has = {
         "estimates": bool(answers(results, view).strips),
         "own": network.meets_own_models,
@@ -100,8 +101,8 @@ def available(results: Tables, view: View) -> list[str]:
         "subgroups": bool(study.subgroups),
         "people": (of_problem(results.people, view)["count"] > 0).any(),
         "leavers": of_problem(results.follow_up, view)[["left", "died"]].notna().any(axis=None),
-        "carriers": len(prevalence(network, view.released)) > 0,
-        "coefficients": len(coefficients(network, view.released)) > 0,
+        "carriers": len(prevalence(network, linear)) > 0,
+        "coefficients": len(coefficients(network, linear)) > 0,
         "proposals": bool(lists and lists.by_site),
         "designs": len(compared) > 0,
         "strata": len(compared) > 0 and compared["outcome_count"].nunique() > 1,

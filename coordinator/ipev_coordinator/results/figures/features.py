@@ -27,6 +27,7 @@ ROW = 0.18
 
 
 def coefficients(results: Tables, view: View) -> Canvas:
+    view = results.linear_view(view)
     every = features.coefficients(results.network, view.released)
     table = every.head(MOST_COEFFICIENTS).sort_values("coefficient", ascending=False)
     names = [printable(name, 80) for name in table["name"]]

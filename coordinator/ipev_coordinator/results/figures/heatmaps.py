@@ -50,6 +50,7 @@ def models(results: Tables, view: View, difference: bool = False) -> Canvas:
 
 
 def predictors(results: Tables, view: View) -> Canvas:
+    view = results.linear_view(view)
     table, sites = prevalence(results.network, view.released), list(results.study.sites)
     evaluated = set(table["site"])
 

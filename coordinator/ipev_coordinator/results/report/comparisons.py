@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from ipev_coordinator.results.answers.claims import sentence
+from ipev_coordinator.results.answers.comparisons import aurocs_by_feature_set
 from ipev_coordinator.results.answers.network import rivals_of
 from ipev_coordinator.results.report.layout import Table, lacking, measured_auroc
 from ipev_coordinator.results.tables.comparisons import (
@@ -24,6 +26,7 @@ from ipev_coordinator.results.tables.labels import (
     number,
     origin_label,
     p_value,
+    problem_label,
     recipe_label,
 )
 from ipev_coordinator.results.tables.metrics import METRICS
@@ -79,6 +82,21 @@ def network_model(results: Tables, view: View) -> Table:
         f" The own and averaged models are {recipe_label(*rivals.average.recipe)}."
     )
     return Table("The network's model against the sites' own", header, rows, note)
+
+
+def feature_sets(results: Tables, view: View) -> Table:
+    aurocs = aurocs_by_feature_set(results, view).dropna(axis=1, how="all").dropna()
+    rows = [
+        [LEARNERS[learner], str(len(own)), *map(number, own.mean())]
+        for learner, own in aurocs.groupby("model")
+        if len(aurocs.columns) > 1
+    ]
+    header = ["Learner", "Validations", *(sentence(feature_set_label(it)) for it in aurocs)]
+    note = (
+        f"{problem_label(results.study, view)}. Over the same people: each site's models at each "
+        "other site that has a result for every set."
+    )
+    return Table("Mean external AUROC with each set of features", header, rows, note)
 
 
 def pooled(results: Tables, view: View) -> Table:
@@ -219,7 +237,7 @@ def optimism(results: Tables, view: View) -> Table:
         summary = optimism_summary(of_model(results.optimism, view))
         found = {(row.outcome_count, row.design): row._asdict() for row in summary.itertuples()}
         names = [design.name for design in results.study.compare_designs.designs]
-        for stratum in ["all", *OUTCOME_COUNTS]:
+        for stratum in ["all", *OUTCOME_COUNTS * (summary["outcome_count"].nunique() > 2)]:
             shown = [found[stratum, name] for name in names if (stratum, name) in found]
             heading = "All outcomes" if stratum == "all" else f"Events at development: {stratum}"
             rows += [[heading]] if shown else []

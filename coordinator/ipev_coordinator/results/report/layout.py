@@ -1,13 +1,14 @@
 """A table of the report, and the texts that many tables share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ipev_coordinator.results.tables.labels import interval
+from ipev_coordinator.results.tables.labels import as_released, interval
 from ipev_coordinator.results.tables.statuses import MEASURED, STATUSES
 
 PAGE_WIDTH = 112  # In letters, on A4.
@@ -47,16 +48,18 @@ class Table:
             widths.append(2 + max(cells, *(min(len(it), WIDEST_LABEL) for it in name.split())))
         return widths
 
-    def parts(self) -> Iterator[list[int]]:
+    def parts(self) -> list[list[int]]:
         """Its columns, in as many runs as a page needs. Each run repeats the labels."""
         widths = self._widths(lambda text: text.split(" ("))
-        labels = run = list(range(self.labels))
-        for column in range(self.labels, len(widths)):
-            if run != labels and sum(widths[it] for it in (*run, column)) > PAGE_WIDTH:
-                yield run
-                run = labels
-            run = [*run, column]
-        yield run
+        labels = list(range(self.labels))
+        room = max(PAGE_WIDTH - sum(widths[: self.labels]), 1)
+        values = np.arange(self.labels, len(widths))
+        # Runs of even length, so that no column is left over alone.
+        for count in range(max(1, sum(widths[self.labels :]) // room), len(values) + 2):
+            runs = np.array_split(values, count)
+            if all(len(run) < 2 or sum(widths[it] for it in run) <= room for run in runs):
+                break
+        return [[*labels, *run.tolist()] for run in runs]
 
 
 def banded(count: Any, k: Any) -> str:
@@ -88,7 +91,7 @@ def measured_auroc(cell: Any) -> str:
 def estimate(row: Any, column: str, decimals: int = 2) -> str:
     """A column that has limits beside it."""
     value, lower, upper = (getattr(row, column + end) for end in ("", "_lower", "_upper"))
-    return interval(value, lower, upper, decimals)
+    return interval(value, lower, upper, as_released(value, decimals))
 
 
 def lacking(status: str) -> str:

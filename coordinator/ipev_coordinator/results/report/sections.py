@@ -15,7 +15,6 @@ from ipev_coordinator.results.report import (
 from ipev_coordinator.results.report.layout import Table
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View
-from ipev_protocol.study.definition import Study
 
 Part = str | Callable[[Tables, View], Table]  # A figure's name, or what makes a table.
 
@@ -37,6 +36,7 @@ SECTIONS = {
         ),
     ),
     "problems": Section("Every problem", (overview.problems,), (overview.events,)),
+    "sets": Section("Feature sets compared", (comparisons.feature_sets,)),
     "network": Section("The network's gain", (comparisons.network_model,)),
     "time": Section("Over time", ("over-time",)),
     "performance": Section(
@@ -89,18 +89,6 @@ COUNTING_SECTIONS = {
     "methods": SECTIONS["methods"],
     "files": SECTIONS["files"],
 }
-
-
-def sections_of(study: Study) -> dict[str, Section]:
-    """What a study set out to compare comes before the featured model."""
-    if study.only_counts:
-        return COUNTING_SECTIONS
-    if len(study.feature_sets) < 2 or len(study.problems) > 1:
-        return SECTIONS
-    folded = tuple(it for it in SECTIONS["comparisons"].folded if it is not comparisons.table2)
-    lead = {"comparisons": Section("Feature sets compared", (comparisons.table2,), folded)}
-    return lead | SECTIONS | lead
-
 
 # How to read each figure. Its own title and caption say what it is of.
 READINGS = {

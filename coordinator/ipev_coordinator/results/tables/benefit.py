@@ -21,14 +21,12 @@ NEAR_OBSERVED, NEAR_THRESHOLD = 2, 1.25
 def benefit(cell: Any, threshold: float | None = None) -> Benefit | None:
     """At one of the study's thresholds, or else at the bin's edge nearest the observed risk.
 
-    There, treating all and treating none are equally good, so a model has most to add.
+    There, treating all and treating none are equally good, so a model has most to add. One whose
+    risks all lie far from there can show no benefit, but can still show harm.
     """
-    if threshold is None:
-        counts = _near(cell, cell.observed_risk, NEAR_OBSERVED)
-    elif cell.recalibrated:  # Its bins' edges have moved off the thresholds.
-        counts = _near(cell, threshold, NEAR_THRESHOLD)
-    else:
-        counts = _at(cell, threshold)
+    risk = threshold or cell.observed_risk
+    # Recalibration moves the bins' edges off the thresholds.
+    counts = _at(cell, threshold) if threshold and not cell.recalibrated else _nearest(cell, risk)
     if counts is None:
         return None
     edge, hits, alarms, events, others = counts
@@ -47,7 +45,9 @@ def benefit(cell: Any, threshold: float | None = None) -> Benefit | None:
         return "worse than treating all"
     if treated[1] < 0:
         return "worse than treating none"
-    return "better" if treated[0] > 0 > rest[1] else "unclear"
+    within = NEAR_THRESHOLD if threshold else NEAR_OBSERVED
+    is_near = abs(logit(edge) - logit(risk)) <= math.log(within)
+    return "better" if is_near and treated[0] > 0 > rest[1] else "unclear"
 
 
 def _at(cell: Any, threshold: float) -> list[float] | None:
@@ -55,13 +55,13 @@ def _at(cell: Any, threshold: float) -> list[float] | None:
     return next((row for row in rows if row[0] == threshold), None)
 
 
-def _near(cell: Any, risk: float, within: float) -> list[float] | None:
+def _nearest(cell: Any, risk: float) -> list[float] | None:
     if not isinstance(cell.risk_table, np.ndarray):
         return None
     edges, _, events, others, _ = cell.risk_table.T
     others = others / np.nan_to_num(cell.drop_out_weight, nan=1)
     distances = np.where(edges > edges.min(), abs(logit(edges) - logit(risk)), np.inf)
-    if not distances.min() <= math.log(within):
+    if not np.isfinite(distances.min()):
         return None
     above = edges >= (edge := edges[distances.argmin()])
     return [edge, events[above].sum(), others[above].sum(), events.sum(), others.sum()]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ipev_coordinator.results.tables.labels import number, origin_label, recipe_label
+from ipev_coordinator.results.tables.labels import as_released, number, origin_label, recipe_label
 from ipev_coordinator.results.tables.metrics import METRICS
 from ipev_coordinator.results.tables.network import Network
 from ipev_coordinator.results.tables.statuses import LARGE_UNRECORDED_WEIGHT, STATUSES
@@ -118,7 +118,7 @@ class Scale(NamedTuple):
             status = STATUSES[cell.status]
             return LETTERS[status.look] if compact else status.short
         decimals = self.decimals - (cell.is_coarse or (compact and self.decimals > 2))
-        return number(cell.value, decimals, self.signed) + cell.marks
+        return number(cell.value, as_released(cell.value, decimals), self.signed) + cell.marks
 
 
 @dataclass(frozen=True)

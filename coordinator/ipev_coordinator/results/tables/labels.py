@@ -102,6 +102,11 @@ def p_value(p: float) -> str:
     return "–" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:#.2g}"
 
 
+def as_released(value: float, decimals: int) -> int:
+    """The decimals that it has. Errors and Brier scores are released to three figures."""
+    return min(decimals, 3) if abs(value) >= 0.1 else decimals
+
+
 def three_figures(value: float) -> str:
     """As sites release errors and Brier scores."""
     return "–" if pd.isna(value) else f"{value:#.3g}".replace("-", "−")

@@ -145,12 +145,12 @@ class Tables:
         return choices(self.network)["rows"][0]
 
     def view(self, **view: Any) -> View:
-        return choose_view(self.network, self.cells, self.pooled, **view)
+        return choose_view(self.network, self.cells, self.ranked, **view)
 
     def best_for(self, problem: Problem, view: View) -> View:
         """Like the view, but for this problem's best model."""
         usual = replace(view, **vars(problem), rows=self._compared_rows)
-        return best_view(self.network, self.cells_of(usual), self.pooled_of(usual), usual, {})
+        return best_view(self.network, self.cells_of(usual), self.ranked, usual, {})
 
     def ranking(self, **view: Any) -> pd.DataFrame:
         """The data-driven models by external AUROC, adjusted for the sites that each one met."""
@@ -218,6 +218,15 @@ class Tables:
         """Where the view's model comes from, and then the others of its kind, best first."""
         ranked = of_recipe(self.ranked(view), view.recipe)
         return list(dict.fromkeys([view.developed_at, *ranked["developed_at"]]))
+
+    def linear_view(self, view: View) -> View:
+        """Trees have no coefficients to draw, so the best LASSO model stands in for them."""
+        development = self.network.developments.get(view.key())
+        if development is None or development.model.kind == "linear":
+            return view
+        lassos = self.ranked(view).query("model == 'lasso'")
+        best = lassos[["model", "feature_set", "developed_at"]].head(1).to_dict("records")
+        return replace(view, **best[0]) if best else view
 
 
 def _any_model(view: View) -> View:

@@ -1,6 +1,6 @@
 """A view picks the cells that belong side by side, and so keeps unlike results apart."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +68,9 @@ class View(ModelKey):
         return " · ".join([*parts, "recalibrated" if self.recalibrated else "not recalibrated"])
 
 
+Ranker = Callable[[View], pd.DataFrame]  # It gives what `ranking` does.
+
+
 def recipes_of(study: Study, problem: Problem) -> list[tuple[str, str]]:
     """Each kind of model for a problem: the study's own, then existing ones, then the baseline."""
     own = [(learner.name, name) for learner, name in recipes(study)]
@@ -104,7 +107,7 @@ def choices(network: Network) -> dict[str, list[Any]]:
     }
 
 
-def choose_view(network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, **asked: Any) -> View:
+def choose_view(network: Network, cells: pd.DataFrame, ranked: Ranker, **asked: Any) -> View:
     """Fill in what was not asked for: the problem with most results, and its best model."""
     study, allowed = network.study, choices(network)
     asked = {name: value for name, value in asked.items() if value is not None}
@@ -124,7 +127,7 @@ def choose_view(network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, **a
     standing = {Problem(*problem): (size, events) for problem, size, events in done.itertuples()}
     problem = max(problems, key=lambda each: standing.get(each, (0, 0)))
     usual = View(**{name: options[0] for name, options in allowed.items()} | vars(problem))
-    return best_view(network, cells, pooled, usual, asked)
+    return best_view(network, cells, ranked, usual, asked)
 
 
 def _models(network: Network, problem: Problem, asked: dict[str, Any]) -> list[dict[str, str]]:
@@ -137,7 +140,7 @@ def _models(network: Network, problem: Problem, asked: dict[str, Any]) -> list[d
 
 
 def best_view(
-    network: Network, cells: pd.DataFrame, pooled: pd.DataFrame, usual: View, asked: dict[str, Any]
+    network: Network, cells: pd.DataFrame, ranked: Ranker, usual: View, asked: dict[str, Any]
 ) -> View:
     """Of the problem's models that fit what was asked, the one that travels best."""
     models = _models(network, usual, asked)
@@ -150,22 +153,22 @@ def best_view(
     if start.recipe != BASELINE:
         models = [each for each in models if each["feature_set"] != AGE_SEX_SET]
     wanted: dict[Any, Any] = {tuple(each[name] for name in _NAME): each for each in models}
-    aurocs = _external_aurocs(cells, start)
-
-    def first_of(names: Iterable[Any]) -> Any:
-        return next((name for name in names if name in wanted), None)
-
-    if best := first_of(_names(ranking(cells, pooled, start))):
+    best = next((name for name in _names(ranked(start)) if name in wanted), None)
+    joint = [name for name in wanted if name[::2] == (FEDERATED, OTHER_SITES)]
+    if best and joint:
         # The network's model meets every site, so it is judged on those that the best one met.
-        joint = [it for it in wanted if it in aurocs.index and it[::2] == (FEDERATED, OTHER_SITES)]
-        gains = {name: (aurocs.loc[name] - aurocs.loc[best]).mean() for name in joint}
-        best = max((it for it in gains if gains[it] > 0), key=gains.__getitem__, default=best)
-    else:
+        aurocs = _external_aurocs(cells, start).reindex([best, *joint])
+        best = (aurocs - aurocs.loc[best]).mean(axis=1).idxmax()
+    elif not best:
+        means = _external_aurocs(cells, start).mean(axis=1)
+        existing = [
+            it for it in means.sort_values(ascending=False, kind="stable").index if IMPORTED in it
+        ]
         shown = in_view(cells, start)
-        by_mean = aurocs.mean(axis=1).sort_values(ascending=False, kind="stable")
-        existing = [name for name in by_mean.index if name[1] == IMPORTED]
-        own = _names(shown[shown["status"].isin(MEASURED) & (shown["feature_set"] != IMPORTED)])
-        best = first_of([*existing, *own])
+        measured = _names(
+            shown[shown["status"].isin(MEASURED) & (shown["feature_set"] != IMPORTED)]
+        )
+        best = next((name for name in (*existing, *measured) if name in wanted), None)
     return replace(start, **wanted.get(best, {}))
 
 
@@ -175,8 +178,9 @@ def _names(table: pd.DataFrame) -> Iterator[tuple[str, ...]]:
 
 def _external_aurocs(cells: pd.DataFrame, view: View) -> pd.DataFrame:
     """A row for each model, and a column for each site."""
-    visits = in_view(cells, replace(view, recalibrated=False))
-    visits = visits[~visits["internal"] & visits["status"].isin(MEASURED)]
+    is_visit = ~cells["internal"] & cells["status"].isin(MEASURED)
+    is_visit &= _equal(cells, group=view.group, rows=view.rows, recalibrated=False)
+    visits = cells.loc[is_visit & _is_in_split(cells, view), [*_NAME, "validated_at", "auroc"]]
     return visits.pivot(index=_NAME, columns="validated_at", values="auroc")
 
 
@@ -188,10 +192,14 @@ def of_problem(table: pd.DataFrame, problem: Problem) -> pd.DataFrame:
     return table[_equal(table, **vars(Problem.of(problem)))]
 
 
+def _is_in_split(table: pd.DataFrame, view: View) -> np.ndarray:
+    split = _equal(table, design=view.design, repeat=view.repeat) | _equal(table, design=IMPORTED)
+    return split & _equal(table, **vars(Problem.of(view)))
+
+
 def in_split(table: pd.DataFrame, view: View) -> pd.DataFrame:
     """The rows for the view's problem, design and repeat, with the existing models."""
-    split = _equal(table, design=view.design, repeat=view.repeat) | _equal(table, design=IMPORTED)
-    return table[split & _equal(table, **vars(Problem.of(view)))]
+    return table[_is_in_split(table, view)]
 
 
 def of_recipe(table: pd.DataFrame, recipe: tuple[str, str]) -> pd.DataFrame:
@@ -210,17 +218,16 @@ def is_internal_estimate(cells: pd.DataFrame) -> pd.Series:
 
 def in_view(cells: pd.DataFrame, view: View, every_group: bool = False) -> pd.DataFrame:
     """One cell for each model at each site."""
-    cells = in_split(cells, view)
     external = ~cells["internal"] & (cells["rows"] == view.rows)
     alike = (cells["recalibrated"] == view.recalibrated) & (
         (cells["group"] == view.group) | every_group
     )
-    return cells[alike & (external | is_internal_estimate(cells))]
+    return cells[_is_in_split(cells, view) & alike & (external | is_internal_estimate(cells))]
 
 
 def pooled_in_view(pooled: pd.DataFrame, view: View, metric: str = "auroc") -> pd.DataFrame:
-    pooled = in_split(pooled, view)
-    return pooled[_equal(pooled, group=view.group, rows=view.rows, metric=metric)]
+    alike = _equal(pooled, group=view.group, rows=view.rows, metric=metric)
+    return pooled[alike & _is_in_split(pooled, view)]
 
 
 def ranking(cells: pd.DataFrame, pooled: pd.DataFrame, view: View) -> pd.DataFrame:

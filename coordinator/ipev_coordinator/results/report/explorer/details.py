@@ -21,6 +21,7 @@ from ipev_coordinator.results.tables.exports import Export, exports
 from ipev_coordinator.results.tables.intervals import three_figures_of
 from ipev_coordinator.results.tables.labels import (
     ROWS,
+    as_released,
     each_as_text,
     interval,
     number,
@@ -113,7 +114,7 @@ def _facts(results: Tables, cells: list[Any]) -> dict[str, list[str]]:
         "Observed risk": texts("observed_risk", percent),
         "Mean predicted risk": texts("mean_risk", percent),
         **{
-            metric.label: texts(name, partial(number, decimals=metric.decimals))
+            metric.label: texts(name, partial(_number, decimals=metric.decimals))
             for name, metric in METRICS.items()
             if name != "auroc"
         },
@@ -121,6 +122,10 @@ def _facts(results: Tables, cells: list[Any]) -> dict[str, list[str]]:
         "AUROC minus own model's, on held-out rows": texts("held_out_difference", number),
         "Its p (DeLong)": texts("held_out_difference_p", p_value),
     }
+
+
+def _number(value: float, decimals: int) -> str:
+    return number(value, as_released(value, decimals))
 
 
 def _pooled(results: Tables, rows: Iterable[RowKey]) -> list[list[Any]]:
