@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+COMMA := ,
 # CI sets this to add the Spark and warehouse drivers.
-EXTRAS ?= dev,postgresql
+EXTRAS ?= dev,postgresql$(if $(filter benchmarks,$(MAKECMDGOALS)),$(COMMA)spark)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -q
-COMMA := ,
 TOOLS := .venv/installed-$(subst $(COMMA),-,$(EXTRAS))
 
 LOWEST := build/lowest

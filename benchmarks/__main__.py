@@ -1,13 +1,17 @@
 """Runs every benchmark at its default size, each in a process of its own."""
 
+import shutil
 import subprocess
 import sys
 
-BENCHMARKS = ("lasso", "features", "metrics", "trees", "gate_cost", "report", "scale", "spark")
+OF_PARTS = ("lasso", "features", "spark", "metrics", "trees", "gate_cost", "report", "scale")
+OF_STUDIES = ("grid", "growth", "federated", "studies")
 
 failed = []
-for name in (*BENCHMARKS, "grid", "growth", "federated", "studies"):
+for name in (*OF_PARTS, *OF_STUDIES):
     print(f"\n== {name}", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
+    if name == "spark" and not shutil.which("java"):
+        print("Left out, since Spark needs Java.")
+    elif subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode:
         failed.append(name)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -19,6 +19,7 @@ from ipev_protocol.study.learners import SITE_LEARNERS
 
 TRAINING, NEW = 20_000, 40_000
 EVENTS = (100, 500, 2000)
+LARGEST_COST = 0.02
 
 
 def ungated(name: str, train: Rows, new: Rows) -> np.ndarray:
@@ -61,6 +62,8 @@ def main() -> None:
                 f"({change.min():+.3f}, {change.max():+.3f})  {ratio:.2f}",
                 flush=True,
             )
+            if change.mean() < -LARGEST_COST:
+                raise SystemExit(f"The gate costs {name} more than {LARGEST_COST} of its AUROC.")
 
 
 if __name__ == "__main__":

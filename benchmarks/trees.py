@@ -107,7 +107,7 @@ def compare(names: list[str], size: int, incidence: float, seed: int) -> None:
             f"{peak:.0f} MB of arrays; score {predict / score:.1f}× as fast as predict; "
             f"AUROC {ours:.3f}, library {theirs:.3f}"
         )
-        if abs(ours - theirs) > 0.02:
+        if not -0.01 < ours - theirs < 0.03:  # The gate refuses splits that fit a few cases.
             raise SystemExit(f"{name} and its library disagree")
 
 
