@@ -52,7 +52,7 @@ def steps_taken(work: Path, samples: Samples) -> pd.DataFrame:
             ]
             if kind == "develop":
                 kind += " baseline" if features == "age_sex" else f" {model}"
-                kind += ", once for all repeats" * (design == "none")
+                kind += ", once for all repeats" * (design == "none:")
             rows.append((site, kind, float(wall), float(cpu), max(seen, default=0) / 2**30))
     return pd.DataFrame(rows, columns=["site", "step", "wall", "cpu", "memory"])
 
