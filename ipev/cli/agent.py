@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ import typer
 from platformdirs import user_data_path
 
 from ipev.cli.cdm_options import CDM_HELP, Connection, cdm_source, connection_options
+from ipev.cli.hints import folder_option
 from ipev_protocol.errors import IpevError
 
 if TYPE_CHECKING:
@@ -23,9 +25,11 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Join a network, approve studies, and run them on your own database.")
 
 DEFAULT_FOLDER = user_data_path("ipev", appauthor=False) / "agent"
+FOLDER_VARIABLE = "IPEV_AGENT_FOLDER"
+same_folder = partial(folder_option, default=DEFAULT_FOLDER, variable=FOLDER_VARIABLE)
 _ALONE = "Going on without the coordinator."
 
-Folder = Annotated[Path, typer.Option(envvar="IPEV_AGENT_FOLDER", help="The agent's folder.")]
+Folder = Annotated[Path, typer.Option(envvar=FOLDER_VARIABLE, help="The agent's folder.")]
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
 HeldIds = Annotated[
     list[str] | None, typer.Option("--release", metavar="ID", help="One held release. Repeatable.")
@@ -81,8 +85,10 @@ def init(
     )
     print(f"Fingerprint: {mark}")
     print("Read the fingerprint to the study lead by telephone, so that they can confirm it.")
-    then = "ipev agent export FILE.zip, and carry it to the lead" if offline else "ipev agent run"
-    print(f"Next: {then}")
+    if offline:
+        print(f"Next: ipev agent export FILE.zip{same_folder(folder)}, and carry it to the lead")
+    else:
+        print(f"Next: ipev agent run{same_folder(folder)}")
 
 
 @app.command()
@@ -174,7 +180,7 @@ def _show_study(site: "Site", stored: "StoredStudy", details: bool) -> None:
 
     _print_sections(review(site, stored, details))
     actions.mark_reviewed(site, stored)
-    name = actions.name_for_commands(site, stored)
+    name = actions.name_for_commands(site, stored) + same_folder(site.folder.path)
     print()
     if not details:
         print(f"For each cohort's logic and every setting: ipev agent review {name} --details")
@@ -207,7 +213,7 @@ def _show_held(site: "Site", stored: "StoredStudy", releases: "list[Held]", full
         if full:
             print(pretty_repr(json.loads(held.envelope.payload), max_width=100, indent_size=2))
     actions.mark_releases_reviewed(site, releases)
-    name = actions.name_for_commands(site, stored)
+    name = actions.name_for_commands(site, stored) + same_folder(site.folder.path)
     print(f"\n{fill(FIGURES_NOTE, 80)}")
     print(f"To read all that one holds: ipev agent review {name} --release ID")
     print(f"To send all of these:       ipev agent approve {name} --releases")

@@ -4,12 +4,14 @@ import json
 import logging
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from platformdirs import user_data_path
 
+from ipev.cli.hints import folder_option
 from ipev.cli.lead import Days
 from ipev.local.signals import stopping_on_signals
 from ipev_protocol.errors import IpevError
@@ -17,10 +19,10 @@ from ipev_protocol.errors import IpevError
 app = typer.Typer(help="Set up and run the server that passes signed documents between sites.")
 
 DEFAULT_FOLDER = user_data_path("ipev", appauthor=False) / "coordinator"
+FOLDER_VARIABLE = "IPEV_COORDINATOR_FOLDER"
+same_folder = partial(folder_option, default=DEFAULT_FOLDER, variable=FOLDER_VARIABLE)
 
-Folder = Annotated[
-    Path, typer.Option(envvar="IPEV_COORDINATOR_FOLDER", help="The coordinator's folder.")
-]
+Folder = Annotated[Path, typer.Option(envvar=FOLDER_VARIABLE, help="The coordinator's folder.")]
 DatabaseUrl = Annotated[
     str | None,
     typer.Option(
@@ -65,7 +67,8 @@ def init(
     print(f"Set up the coordinator for {settings.address} in {folder}.")
     if settings.tls == "private_ca":
         print(f"Invitations carry its private authority. For browsers it is {folder / 'ca.pem'}.")
-    print("Next: ipev coordinator serve, then ipev coordinator invite-lead NAME")
+    here = same_folder(folder)
+    print(f"Next: ipev coordinator serve{here}, then ipev coordinator invite-lead NAME{here}")
 
 
 @app.command()
@@ -154,7 +157,8 @@ def restore(
     settings = copy_coordinator(source, folder, database)
     store = "PostgreSQL" if database else "SQLite"
     print(f"Restored the coordinator for {settings.address} to {folder}, on {store}.")
-    print("Next: ipev coordinator serve. Then each lead runs: ipev study resend STUDY")
+    print(f"Next: ipev coordinator serve{same_folder(folder)}")
+    print("Then each lead runs: ipev study resend STUDY")
 
 
 @app.command()

@@ -1,10 +1,13 @@
 """`ipev lead`, and what the study lead's other commands share."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from platformdirs import user_data_path
+
+from ipev.cli.hints import folder_option
 
 if TYPE_CHECKING:
     from ipev.lead import Lead
@@ -12,8 +15,10 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Become a study lead at a coordinator.")
 
 DEFAULT_FOLDER = user_data_path("ipev", appauthor=False) / "lead"
+FOLDER_VARIABLE = "IPEV_LEAD_FOLDER"
+same_folder = partial(folder_option, default=DEFAULT_FOLDER, variable=FOLDER_VARIABLE)
 
-Folder = Annotated[Path, typer.Option(envvar="IPEV_LEAD_FOLDER", help="The study lead's folder.")]
+Folder = Annotated[Path, typer.Option(envvar=FOLDER_VARIABLE, help="The study lead's folder.")]
 Days = Annotated[int, typer.Option(min=1, max=90, help="Days until the invitation expires.")]
 Version = Annotated[
     int | None, typer.Option(min=1, help="An earlier version of the study, with what it had.")
@@ -49,4 +54,4 @@ def init(
     print(f"You are {lead.settings.name}, a study lead at {lead.settings.address}.")
     print(f"Fingerprint: {fingerprint(lead.key)}")
     print(f"Your key is in {folder}. Back that folder up: nothing else can amend your studies.")
-    print("Next: ipev site invite NAME")
+    print(f"Next: ipev site invite NAME{same_folder(folder)}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ipev.cli.lead import DEFAULT_FOLDER, Folder, Version, open_lead, print_table
+from ipev.cli.lead import DEFAULT_FOLDER, Folder, Version, open_lead, print_table, same_folder
 from ipev_protocol.document import NAME
 from ipev_protocol.errors import IpevError
 
@@ -167,7 +167,8 @@ def post(
             f"{name} was not asked again for the releases that it kept back. Once it runs ipev 0.2 "
             f"or later: ipev study retry {study.name} --kept-back --site {name}"
         )
-    print(f"Each site must now approve it. Follow them with: ipev study status {study.name}")
+    follow = f"ipev study status {study.name}{same_folder(folder)}"
+    print(f"Each site must now approve it. Follow them with: {follow}")
 
 
 @app.command()
@@ -180,10 +181,10 @@ def status(name: AnyStudy = None, folder: Folder = DEFAULT_FOLDER) -> None:
     for place, each in enumerate(names):
         if place:
             print()
-        _print_status(lead.status(each))
+        _print_status(lead.status(each), same_folder(folder))
 
 
-def _print_status(status: "StudyStatus") -> None:
+def _print_status(status: "StudyStatus", here: str) -> None:
     print(status.headline, end="\n\n")
     kinds, rows = status.kinds, []
     for each in status.sites:
@@ -204,7 +205,7 @@ def _print_status(status: "StudyStatus") -> None:
         print("\nNext")
     for words, commands, contact in advice:
         whom = f"Contact {', '.join(contact)}. " if contact else ""
-        print(f"- {whom}{words}", *commands, sep="\n    ")
+        print(f"- {whom}{words}", *(command + here for command in commands), sep="\n    ")
 
 
 @app.command("open")
@@ -308,7 +309,9 @@ def import_(
         raise IpevError(f"{file} holds nothing for you. Ask the site to run `ipev agent export`.")
     for site in enrolled:
         if site not in lead.confirmed():
-            print(f"Enrolled {site}. Next: ipev site confirm {site} FINGERPRINT")
+            print(
+                f"Enrolled {site}. Next: ipev site confirm {site} FINGERPRINT{same_folder(folder)}"
+            )
     _print_verdicts(verdicts)
 
 

@@ -65,7 +65,9 @@ def read_comparator(spec: Any, folder: Path, study: StudyDraft | None = None) ->
     saved, released = _read(parsed, folder, own_features)
     try:
         features = model_windows.checked(saved.features, saved.points)
-        if model_windows.gives_the_same(own_features, features, saved.points):
+        # A score of a few cohorts must not carry all of the study's, once for each score.
+        is_light = own_features.cohorts and not any(it.window for it, _ in features.windows())
+        if not is_light and model_windows.gives_the_same(own_features, features, saved.points):
             features = own_features  # One extraction then serves both.
         model = _model(parsed, saved, features)
     except ValidationError as error:

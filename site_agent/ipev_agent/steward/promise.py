@@ -100,7 +100,7 @@ def _rounds(k: int) -> Iterator[str]:
 
 def who_sees(study: Study, steps: Counter[str], name: str, address: str) -> Iterator[str]:
     yield f"The lead and the operator of {address} see all of it. The lead may publish it."
-    yield "If you connect, they also learn your ipev release, your approval, and why you wait."
+    yield "They also learn your ipev release, your approval, a refusal by policy, and why you wait."
     if study.has_supersets and steps["propose"]:
         yield "Every site below receives your feature lists."
     if steps["develop"]:

@@ -88,6 +88,13 @@ def test_a_points_score_takes_the_risk_of_its_row(tmp_path):
     np.testing.assert_allclose(risks, [0.02, 0.05, 0.2, 0.2])
 
 
+def test_a_score_carries_only_the_cohorts_that_it_uses(tmp_path):
+    other = "    earlier: {cohort: event.json, days: [-365, -30]}\ncomparators:"
+    draft = read(tmp_path, GRID.replace("comparators:", other))
+    assert list(draft.features.cohorts) == ["copd", "earlier"]
+    assert list(draft.comparators["score"].model.features.cohorts) == ["copd"]
+
+
 def test_points_can_go_through_a_logistic_link(tmp_path):
     score = "comparators: {s: {intercept: -50, coefficients: {8507001: 30}, divide_by: 10}}"
     model = RiskModel(read(tmp_path, PLAIN + score).comparators["s"].model, {})
