@@ -104,7 +104,7 @@ def _weaknesses(results: Tables, view: View) -> Iterator[str]:
         )
     own = results.cells[results.cells["group"] != TARGET]
     if groups := [*own.loc[own["auroc"].isna() & own["status"].isin(_TOO_SMALL), "group"].unique()]:
-        yield f"Some results in {listed(groups, 4)} were withheld, to protect a few people."
+        yield f"Some groups were too small for every result to be released: {listed(groups, 4)}."
 
 
 def _network_notices(results: Tables) -> Iterator[str]:

@@ -9,7 +9,7 @@ function drawFeatures(most = find.value ? 50 : FIRST_FEW) {
   const terms = find.value.toLowerCase().split(/\s+/);
   const found = lines.filter((line) => terms.every((term) => line.join(" ").toLowerCase().includes(term)));
   const count = (number) => number.toLocaleString("en");
-  const what = find.value ? `${count(found.length)} of ${count(lines.length)} features match “${find.value}”` : `${count(lines.length)} features`;
+  const what = find.value ? `${count(found.length)} of ${count(lines.length)} features match “${find.value}”` : `${count(lines.length)} features were proposed, or are in a model`;
   const showMore = () => {
     drawFeatures(most + MORE);
     (document.querySelector("#found button") ?? find).focus({ preventScroll: true });
