@@ -83,7 +83,7 @@ def _in_words(consequence: "Consequence", site: str) -> str:
     if successor.withdrawn:
         return f"{study.name} has no other site, so it ends. It keeps its results."
     return (
-        f"{study.name} is running. Without {site}, its results lose {consequence.lost:,} of the "
-        f"{consequence.done:,} steps that are done. To report them all the same: "
+        f"{study.name} has not finished. Without {site}, its results lose {consequence.lost:,} "
+        f"of the {consequence.done:,} steps that are done. To report them all the same: "
         f"ipev study results {study.name} --version {study.version}"
     )

@@ -117,7 +117,8 @@ def _with_key(name: str, site: RosterEntry, confirmed: Mapping[str, str]) -> Ros
     if name not in confirmed:
         raise IpevError(
             f"sites: {name} is not confirmed. Invite it with `ipev site invite {name}`, then run "
-            f"`ipev site confirm {name} FINGERPRINT`; or take it off the roster."
+            f"`ipev site confirm {name} FINGERPRINT`; or take it off the roster. A site that was "
+            "revoked can return only under a new name."
         )
     if site.key not in (None, confirmed[name]):
         raise IpevError(

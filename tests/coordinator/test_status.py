@@ -87,7 +87,10 @@ def test_a_study_that_all_declined_is_asked_again_by_a_new_version(story, lead, 
     assert story() == ("declined", ["a", "b"], [f"{POST} --ask-again"] * 2)
     lead.post(draft(), ask_again=True)
     assert story()[0] == "waiting for approval"
-    assert lead.status("demo").notes == ["Version 2 changed no setting."]
+    assert lead.status("demo").notes == [
+        "Version 2 changed no setting.",
+        f"For an earlier version's results, add `--version N` to `{RESULTS}`.",
+    ]
 
 
 def test_a_study_that_has_ended_asks_nothing_of_any_site(story, lead, a, b):
@@ -110,9 +113,18 @@ def test_a_revoked_site_is_named_before_and_after_it_leaves(story, lead, a, b):
     assert story()[0] == "finished"
     assert lead.status("demo").notes == [
         "Version 2 changed sites, contributors.",
-        f"b was revoked, and left with version 2. "
-        f"What it had released is in `{RESULTS} --version 1`.",
+        "b was revoked, and left with version 2. It had released no result.",
     ]
+
+
+def test_a_site_that_left_is_reported_by_the_version_that_has_its_results(lead, a, b):
+    lead.post(draft())
+    a.work(lead), b.work(lead), a.work(lead)
+    second = lead.post(draft(thresholds=[0.1]))
+    b.send(second, b.refusal(second))
+    assert lead.status("demo").sites[1].doing == "declined this version"
+    lead.revoke("b")
+    assert lead.status("demo").notes[-1].endswith(f"is in `{RESULTS} --version 1`.")
 
 
 def test_a_revoked_site_is_not_asked_to_try_again(story, lead, a, b):

@@ -152,7 +152,7 @@ def test_the_lead_reads_which_site_needs_which_release(monkeypatch, lead, a, b):
     new, old, unknown = (each.doing for each in lead.status("demo").sites)
     assert "ipev" not in new
     assert old == "runs ipev 0.1: ask it to upgrade to ipev 0.2 or later"
-    assert unknown.endswith("it needs ipev 0.2 or later")
+    assert unknown.endswith("it has not said whether it runs ipev 0.2 or later")
 
 
 def test_a_new_version_asks_again_for_a_release_only_where_a_site_can_answer(lead, a, b):

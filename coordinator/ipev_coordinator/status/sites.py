@@ -107,6 +107,8 @@ class SiteStatus:
             return f"waiting for {some_of(self.waiting_for)}"
         if not (causes := sorted({why_empty(step) for step in self.steps if step.code})):
             return "done"
+        if self.approval is Approval.DECLINED:
+            return "declined this version"
         if any(step.state == "done" for step in self.steps):
             return f"done, with empty cells: {some_of(causes)}"
         return f"no result: {some_of(self.codes or causes)}"
@@ -154,7 +156,7 @@ def _hindrance(
             return Hindrance.TOO_OLD, f"runs ipev {release}: ask it to upgrade to {needed}"
         unknown = not release and study.needs_ipev != FIRST_RELEASE
         since = f"waiting for approval since {standing.posted:%Y-%m-%d %H:%M} UTC"
-        return Hindrance.UNAPPROVED, since + f"; it needs {needed}" * unknown
+        return Hindrance.UNAPPROVED, since + f"; it has not said whether it runs {needed}" * unknown
     if status.next_step and carries_files(status.enrolled):
         return Hindrance.FILES, "waiting for files to be carried"
     if status.next_step and is_silent(status.enrolled):

@@ -11,7 +11,7 @@ from ipev_coordinator.status.codes import CODES
 from ipev_coordinator.status.sites import Approval, Hindrance, SiteStatus, site_status, some_of
 from ipev_coordinator.status.versions import changes, last_versions
 from ipev_protocol.errors import Code
-from ipev_protocol.planning.plan import plan_network
+from ipev_protocol.planning.plan import plan, plan_network
 from ipev_protocol.planning.progress import Progress
 from ipev_protocol.planning.step import Step
 from ipev_protocol.releases.kinds import KINDS, StepKind
@@ -51,11 +51,15 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class StudyStatus:
-    """`revoked` holds the keys that the lead has shut out."""
+    """`revoked` holds the keys that the lead has shut out.
+
+    `fullest` has, for each site that has left, the version with most of its results, if any has.
+    """
 
     versions: Sequence[Study]
     sites: list[SiteStatus]
     revoked: set[str]
+    fullest: dict[str, int | None]
 
     @property
     def study(self) -> Study:
@@ -168,12 +172,14 @@ class StudyStatus:
         return list(self._notes())
 
     def _notes(self) -> Iterator[str]:
-        study = self.study
+        study, command = self.study, f"ipev study results {self.study.name}"
         if study.withdrawn:
             yield "Sites do no more work on it. What they had released stays in its results."
         elif len(self.versions) > 1:
             keys = {setting.partition(".")[0]: None for setting in changes(*self.versions[-2:])}
             yield f"Version {study.version} changed {', '.join(keys) or 'no setting'}."
+            if self.state is not State.FINISHED:
+                yield f"For an earlier version's results, add `--version N` to `{command}`."
         if any(each.approval is Approval.UNKNOWN for each in self.sites):
             yield (
                 "The coordinator does not say who has approved, so a site may not have begun. It "
@@ -181,10 +187,9 @@ class StudyStatus:
             )
         for site, last in last_versions(self.versions).items():
             why = "was revoked, and left" if last.sites[site].key in self.revoked else "left"
-            yield (
-                f"{site} {why} with version {last.version + 1}. What it had released is in "
-                f"`ipev study results {study.name} --version {last.version}`."
-            )
+            kept = f"What it had released is in `{command} --version {self.fullest[site]}`."
+            rest = kept if self.fullest[site] else "It had released no result."
+            yield f"{site} {why} with version {last.version + 1}. {rest}"
         for each in self.sites:
             if each.is_revoked:
                 yield f"{each.site} was revoked. What it had released is still in the results."
@@ -223,7 +228,18 @@ def summarise(versions: Sequence[Study], progress: Progress, sites: SiteList) ->
         )
         for site, steps in plan_network(study, progress).items()
     ]
-    return StudyStatus(versions, statuses, {site.key for site in sites.sites if site.revoked})
+    revoked = {site.key for site in sites.sites if site.revoked}
+    fullest = {site: _fullest(versions, site, progress) for site in last_versions(versions)}
+    return StudyStatus(versions, statuses, revoked, fullest)
+
+
+def _fullest(versions: Sequence[Study], site: str, progress: Progress) -> int | None:
+    done, version = max(
+        (sum(step.state == "done" for step in plan(study, site, progress)), study.version)
+        for study in versions
+        if site in study.sites
+    )
+    return version if done else None
 
 
 def kinds_among(kinds: Iterable[StepKind]) -> list[StepKind]:

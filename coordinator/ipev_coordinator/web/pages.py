@@ -152,7 +152,7 @@ def _square(status: SiteStatus, kind: StepKind) -> Square | None:
         left = states["ready"] + states["waiting"]
         words = [f"{left:,} not taken"] if left else []
     else:
-        ready = "held up" if status.hindrance else "for this site to do"
+        ready = "not begun" if status.hindrance else "for this site to do"
         words = [f"{states['ready']:,} {ready}"] if states["ready"] else []
         words += [f"{states['waiting']:,} waiting for {some_of(awaited)}"] if awaited else []
     look = "waiting" if words else "done"
