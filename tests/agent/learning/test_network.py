@@ -155,3 +155,11 @@ def test_a_fit_that_has_not_converged_gives_no_model(tmp_path, monkeypatch):
         name: (x, y & (x.values[:, [0]].toarray()[:, 0] > 55)) for name, (x, y) in sites.items()
     }
     assert MatrixNetwork(sites, tmp_path).run().models[None].code is Code.NOT_CONVERGED
+
+
+def test_a_feature_that_leaves_the_model_leaves_no_trace_of_a_coefficient():
+    starts = np.random.default_rng(0).uniform(0.001, 0.01, 200)
+    zeros, ones = np.zeros(200), np.ones(200)
+    visits = [newton.Visit(starts, zeros, 50.0)]
+    search = newton.Search(visits, 12, 100 * ones, ones, csr_array(np.eye(200)), ones, 1, 1, 22)
+    assert not search.next().coefficients.any()

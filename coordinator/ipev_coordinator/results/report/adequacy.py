@@ -22,7 +22,7 @@ def data_quality(results: Tables, view: View) -> Table:
         ]
         rows += own or [[site, "No flaw was reported.", "–"]]
     note = (
-        "Among the target's people unless it says otherwise, in bands of twice the usual width. A "
+        "Among the target's people unless it says otherwise, in bands of 20 people or more. A "
         "flaw within the lowest band is not reported."
     )
     shown = rows * results.study.reports_quality
@@ -59,7 +59,7 @@ def follow_up(results: Tables, view: View) -> Table:
     header = ["Site", "Index years", "Left", "Died", *["Plain risk"] * is_plain]
     note = (
         "Left and died: by the risk window's end, among the people described, at their first "
-        "entry, in bands of twice the usual width. Those whom the study's dates cut off have left "
+        "entry, in bands of 20 people or more. Those whom the study's dates cut off have left "
         "too. Index years are the first and last with more than such a band of people. The "
         "corrected risk is Aalen-Johansen's, and assumes that those who leave are like those who "
         "stay."

@@ -16,6 +16,7 @@ from ipev_protocol.study.features import FeatureSettings
 from ipev_protocol.study.leakage import day_zero_notes
 from ipev_protocol.study.learners import FEDERATED, FEWEST_FEDERATED_SITES
 from ipev_protocol.study.population import PopulationSettings
+from ipev_protocol.study.questions import hidden_up_to
 from ipev_protocol.versions import __version__
 
 _ANCHORS = {"cohort_start": "the index date", "cohort_end": "the end of the cohort entry"}
@@ -371,14 +372,19 @@ def _counting(results: Tables) -> Iterator[str]:
 
 
 def _band_widths(results: Tables) -> str:
-    return " or ".join(map(str, sorted({results.study.k, *results.network.band_widths.values()})))
+    divides = results.network.divides_people
+    return " or ".join(str(hidden_up_to(k, divides)) for k in _every_k(results))
+
+
+def _every_k(results: Tables) -> list[int]:
+    return sorted({results.study.k, *results.network.band_widths.values()})
 
 
 def _disclosure(results: Tables) -> Iterator[str]:
-    k = _band_widths(results)
+    k, width = " or ".join(map(str, _every_k(results))), _band_widths(results)
     yield (
-        f"No patient-level data left a site. Counts were released in bands of {k}, the lowest of "
-        f"which is hidden. A metric, coefficient or leaf needed more than {k} people with the "
+        f"No patient-level data left a site. Counts were released in bands of {width}, with the "
+        f"lowest hidden. A metric, coefficient or leaf needed more than {k} people with the "
         "outcome and as many without. Metrics that depend on incidence were reweighted to the "
         "banded counts, and models were evaluated as released, after rounding and pruning. "
         "An AUROC from very few people was rounded to two decimals. A model with few different "
@@ -387,4 +393,4 @@ def _disclosure(results: Tables) -> Iterator[str]:
         "had metrics only if as many set it apart."
     )
     if results.network.divides_people:
-        yield "As the study divides people, its second band was hidden too, and gave no metric."
+        yield "As the study divides people, a group whose cases were hidden gave no metric."

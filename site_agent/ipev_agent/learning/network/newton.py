@@ -62,7 +62,8 @@ class Search:
         start, working = self._here.coefficients.copy(), self._working
         step = self._solution(penalty) - start[working]
         spread = np.sqrt(step @ self._own_hessian @ step / self.bends.sum())
-        start[working] += step * LONGEST_STEP / max(spread, LONGEST_STEP)
+        # The share is worked out first, so that a whole step lands on exact zeros.
+        start[working] += step * (LONGEST_STEP / max(spread, LONGEST_STEP))
         # What is left to gain, against what the fresh noise alone would seem to promise.
         gain = step @ self._hessian @ step / 2
         chance = self.fresh_noise**2 * (1 / np.diag(self._hessian))[step != 0].sum()
