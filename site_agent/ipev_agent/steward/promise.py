@@ -33,6 +33,8 @@ def what_leaves(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
         "after each rule, with and without the outcome, and by age group, sex and subgroup. Also "
         "the average and spread of age and of time on record."
     )
+    if study.divides_people:
+        yield f"  In a random part, like a test set, {k + 1} to {floor} can show as {3 * k // 2}."
     if study.table1:
         yield f"  Also people with {', '.join(study.table1)}."
     if study.measures_follow_up:

@@ -206,6 +206,19 @@ def test_infinite_dates_are_the_first_and_the_last_day(database, stored_type):
         assert cdm.fingerprint()
 
 
+@pytest.mark.parametrize("stored_type", ["NUMERIC", "DOUBLE PRECISION", "TEXT"])
+def test_a_measured_value_of_nan_is_missing_and_above_no_limit(database, stored_type):
+    database.as_admin(
+        f"""DROP TABLE IF EXISTS cdm.measurement;
+        CREATE TABLE cdm.measurement (person_id INT, value_as_number {stored_type});
+        GRANT SELECT ON cdm.measurement TO PUBLIC;
+        INSERT INTO cdm.measurement VALUES (1, 'NaN'), (2, '7.5')"""
+    )
+    with open_cdm(database.source) as cdm:
+        above = cdm.fetch("SELECT person_id FROM @cdm.measurement WHERE value_as_number > 5")
+    assert above["person_id"].to_pylist() == [2]
+
+
 def test_the_fingerprint_changes_with_a_refresh(database):
     first = fingerprint_of(database)
     database.as_admin("VACUUM ANALYZE cdm.person")

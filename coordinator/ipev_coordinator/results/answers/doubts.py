@@ -38,9 +38,10 @@ def warnings(results: Tables) -> Iterator[str]:
         where = "every site" if len(simulated) == len(study.sites) else listed(simulated)
         yield f"Simulated data at {where}. These results say nothing about real patients."
     if study.withdrawn:
-        yield "The lead has withdrawn this study."
-    if not results.is_complete:
-        yield "The study is not finished, and every answer may change."
+        early = ", before every result had arrived" * (not results.is_complete)
+        yield f"The lead has withdrawn this study{early}."
+    elif not results.is_complete:
+        yield "The study is not finished, and every answer may change if it goes on."
 
 
 def doubts(results: Tables, view: View) -> list[str]:

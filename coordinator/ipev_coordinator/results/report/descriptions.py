@@ -39,7 +39,8 @@ def sites(results: Tables, view: View) -> Table:
         if site.derived_tables:
             remarks.append(f"derived its {site.derived_tables.replace(' ', ' and ')}")
         roles, version = site.roles.replace(" ", ", "), site.vocabulary_version or "–"
-        rows.append([site.site, roles, version, "; ".join(remarks), number(site.k, 0)])
+        width = number(results.network.floors.get(site.site, site.k), 0)
+        rows.append([site.site, roles, version, "; ".join(remarks), width])
     versions = set(results.sites["vocabulary_version"]) - {""}
     note = "Vocabularies differ, so one concept set may find other codes at another site."
     header = ["Site", "Roles", "Vocabulary", "Remarks", "Band width"]

@@ -53,7 +53,7 @@ STATUSES: dict[str, Status] = {
         "Too few people are followed to the risk window's end for its risk to be known.",
     ),
     "all_or_none": Status("none", "all or none", "The score puts everyone on one side of it."),
-    "pending": Status("pending", "pending", "The result has not arrived yet."),
+    "pending": Status("pending", "pending", "The result has not arrived."),
     "not_estimable": Status("none", "no fit", "This cannot be estimated from these predictions."),
     "not_measured": Status("none", "not measured", "The study does not take this measure here."),
     "own_model": Status("none", "own model", "The model that the others in its column meet."),

@@ -303,7 +303,9 @@ def _as_kind(column: str, stored_type: str, kind: Kind) -> str:
         column = f"NULLIF(CAST({column} AS TEXT), '')"
     elif kind == "integer" and stored_type in (*_FLOAT_BITS, "numeric"):
         column = finite(column)
-    return f"CAST({column} AS {wanted})"
+    value = f"CAST({column} AS {wanted})"
+    # NaN would count as greater than every number.
+    return f"NULLIF({value}, 'NaN')" if kind == "number" else value
 
 
 def _with_days_as_numbers(query: str, schema: pa.Schema) -> str:

@@ -331,7 +331,7 @@ class Warehouse(Engine):
             return text if kind == "text" else filled
         if kind == "date" and not pa.types.is_temporal(stored.type):
             return self.date_of_digits.format(f"SUBSTRING(REPLACE({filled}, '-', ''), 1, 8)")
-        if kind == "integer" and pa.types.is_floating(stored.type):
+        if pa.types.is_floating(stored.type):  # Most engines count NaN as the greatest number.
             column = finite(column)
         # Whole numbers in a column of measurements would be divided as integers on some engines.
         fits, wanted = {
