@@ -94,7 +94,11 @@ def test_the_held_releases_fit_on_one_screen(studies, sites, tmp_path):
         parts = ("target", "outcomes", "population", "features", "design", "seed")
         carried.approved(**{part: getattr(draft, part) for part in parts})
         carried.run()
-    lines = CliRunner().invoke(app, ["review", "--folder", str(tmp_path)]).output.splitlines()
+    lines = (
+        CliRunner(env={"IPEV_AGENT_FOLDER": str(tmp_path)})
+        .invoke(app, ["review"])
+        .output.splitlines()
+    )
     assert len(lines) <= 24 and max(map(len, lines)) <= 100
     assert sum(line.startswith("  847 people, 161 with the outcome") for line in lines) == 3
 
