@@ -146,7 +146,7 @@ def test_it_is_in_the_tables_the_heatmap_and_the_report(finished):
     assert {it.label: it.value for it in lead.strips[0].marks}["Sites' average"] == pytest.approx(
         gain
     )
-    assert lead.headline.startswith("One model fitted across the network did")
+    assert lead.headline.startswith("One model fitted across the network was")
     assert escape(lead.headline) in (folder / "out" / "report.html").read_text(encoding="utf-8")
 
 

@@ -10,9 +10,13 @@ from scipy.special import expit
 from ipev_coordinator.results.answers import answers
 from ipev_coordinator.results.answers.claims import Gap
 from ipev_coordinator.results.answers.doubts import doubts
+from ipev_coordinator.results.answers.network import rivals_of
+from ipev_coordinator.results.report.featured import recalibration
 from ipev_coordinator.results.tables.benefit import benefit
 from ipev_protocol.errors import Code
+from ipev_protocol.study.definition import OTHER_SITES
 from ipev_protocol.study.features import AGE_SEX
+from ipev_protocol.study.learners import FEDERATED
 from tests.coordinator.results.builder import (
     COHORT,
     make_study,
@@ -192,16 +196,52 @@ def test_a_study_of_supersets_leads_with_them(gains, headline):
     assert lead.headline.startswith(headline) and "+0.025 (" in lead.points["Union superset"]
 
 
-@pytest.mark.parametrize(("last", "trend"), [(0.7, "fell."), (0.79, "did not clearly change.")])
-def test_a_score_over_time_leads_with_its_change(last, trend):
+def score_over_time(last=0.8, drifts=None):
     def also(step, body):
-        late = [each for each in body.get("evaluations", ()) if each["group"] == "late"]
-        set_auroc({"evaluations": late}, last)
+        for late in (each for each in body.get("evaluations", ()) if each["group"] == "late"):
+            set_auroc({"evaluations": [late]}, last)
+            calibration, drift = late["performance"]["calibration"], drifts or {}
+            calibration["mean_risk"] = round(calibration["mean_risk"] / drift.get(step.site, 1), 4)
 
     periods = {"late": {"from": "2020-01-01"}, "early": {"to": "2019-12-31"}}
     settings = {"models": [], "comparators": {"old": SCORE}, "validation_targets": periods}
-    lead, _ = first(study_with(also=also, sites=dict.fromkeys(FIVE, VALIDATES), **settings))
+    return first(study_with(also=also, sites=dict.fromkeys(FIVE, VALIDATES), **settings))
+
+
+@pytest.mark.parametrize(
+    ("last", "trend", "expected"),
+    [(0.7, "fell.", "0.70"), (0.79, "did not clearly change.", "0.80")],
+)
+def test_a_score_over_time_leads_with_its_change_and_quotes_the_last_period(last, trend, expected):
+    lead, advice = score_over_time(last)
     assert lead.headline == f"Over time, the AUROC of the existing model “old” {trend}"
+    assert advice.points["At a new site"].startswith(f"Expect an AUROC of about {expected}")
+    assert advice.headline.startswith("In “late”: ") == (trend == "fell.")
+
+
+def test_opposite_drifts_do_not_cancel():
+    lead, advice = score_over_time(drifts={"b": 2, "d": 0.5})
+    assert lead.headline.endswith("Its risks drifted.")
+    assert "at 2 of 5 sites: it rose at b, and fell at d." in lead.points["Over time"]
+    assert "off at 2 of 5 sites" in advice.points["Its risks"]
+
+
+def test_the_network_is_set_against_the_best_average():
+    def auroc(step):
+        return 0.8 if step.model.feature_set == "parsimonious" else 0.7
+
+    results = study_with(auroc, sites=FIVE[:3], leave_one_out="uniform", parsimonious=2)
+    results.study = make_study(FIVE[:3], models=["lasso", FEDERATED], parsimonious=2)
+    assert rivals_of(results, results.view(), "all").average.recipe == ("lasso", "parsimonious")
+
+
+def test_only_a_model_with_a_file_shows_its_recalibration_lines():
+    results = study_with(sites=FIVE[:3], leave_one_out="uniform")
+    own, fileless = (
+        recalibration(results, results.view(developed_at=origin)) for origin in ("a", OTHER_SITES)
+    )
+    assert own.header[1:3] == ["Intercept", "Slope"] and "Slope" not in fileless.header
+    assert {len(row) for row in fileless.rows} == {len(fileless.header)}
 
 
 def test_a_study_of_many_problems_opens_on_all_of_them():

@@ -13,6 +13,7 @@ from ipev_coordinator.results import report as report_module
 from ipev_coordinator.results import write_results
 from tests.coordinator.results.builder import (
     HOSTILE,
+    PENDING,
     make_study,
     mixed_study,
     one_cell,
@@ -109,7 +110,7 @@ def test_a_cell_opens_its_model_at_its_site(report, results):
     dialog.get_by_text("Close").click()
     choose(report, recalibrated="true")
     report.get_by_role("button", name="n/a").first.click()
-    expect(dialog.locator(".notice")).to_have_text("The study plans no such result.")
+    expect(dialog.locator(".notice").last).to_have_text("The study plans no such result.")
 
 
 def test_the_heatmap_is_one_tab_stop_and_arrows_move_in_it(report):
@@ -184,6 +185,20 @@ def test_paper_has_the_choice_the_formula_and_the_definitions_in_few_pages(
     expect(report.locator("dialog")).to_be_visible()
     (cell,) = printed(report, tmp_path)
     assert "group: diabetes" in cell and "(intercept)" in cell
+
+
+def test_a_long_printed_cell_starts_with_its_title_and_the_warnings(page, tmp_path):
+    def change(step, body):
+        return PENDING if step.site == "c" else None
+
+    write_results(run_study(make_study("abc"), change, predictors=200), tmp_path, formats=())
+    page.goto((tmp_path / "report.html").as_uri())
+    page.locator('[data-cell="lasso.all.a.b"]').click()
+    expect(page.locator("dialog")).to_be_visible()
+    top, *rest = printed(page, tmp_path)
+    assert rest and top.startswith("a (LASSO, all features) at b")
+    assert "The study is not finished" in top
+    assert "".join([top, *rest]).count("Finding number") == 200
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from ipev_coordinator.results.answers.feasibility import feasibility_answer
 from ipev_coordinator.results.answers.model import model_answer
 from ipev_coordinator.results.answers.network import network_answer
 from ipev_coordinator.results.answers.overview import overview_answer
-from ipev_coordinator.results.answers.periods import periods_answer
+from ipev_coordinator.results.answers.periods import periods_answer, view_for_advice
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View
 
@@ -32,7 +32,8 @@ def answers(results: Tables, view: View) -> Answers:
         return Answers([feasibility_answer(results)], [])
     kinds = (designs_answer, feature_sets_answer, network_answer, periods_answer)
     own = [answer for kind in kinds if (answer := kind(results, view))]
-    model, overview = model_answer(results, view), overview_answer(results, view)
+    model = model_answer(results, view_for_advice(results, view))
+    overview = overview_answer(results, view)
     # Designs are compared over all the problems, and periods that are targets are the problems.
     over_periods = len(results.study.problems) == len(results.study.periods) > 1 and own
     if overview and not (results.study.compare_designs or over_periods):

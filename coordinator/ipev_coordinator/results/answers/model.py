@@ -26,6 +26,7 @@ from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import BASELINE, View
 from ipev_protocol.planning.model_key import Origin
 from ipev_protocol.study.definition import ALL_SITES
+from ipev_protocol.study.questions import TARGET
 
 MOST_SITES_BY_NAME = 8
 FEWEST_TO_PREDICT = 3
@@ -35,7 +36,8 @@ _BASELINES = {"ok": "age and sex alone", "age_only": "age alone", "sex_only": "s
 def model_answer(results: Tables, view: View) -> Answer:
     answer, study = _answer(results, view), results.study
     problem = f"For “{problem_title(study, view)}”: " * (len(study.problems) > 1)
-    return answer._replace(headline=problem + answer.headline)
+    group = f"In “{view.group}”: " * (view.group != TARGET)
+    return answer._replace(headline=problem + group + answer.headline)
 
 
 def _answer(results: Tables, view: View) -> Answer:

@@ -7,15 +7,15 @@ from ipev_coordinator.results.answers.claims import Answer, Gap, Strip, contrast
 from ipev_coordinator.results.tables.labels import model_in_words
 from ipev_coordinator.results.tables.statuses import MEASURED, STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import View
-from ipev_protocol.study.definition import ALL_SITES, OTHER_SITES, SUPERSETS
+from ipev_coordinator.results.tables.views import BASELINE, View, recipes_of
+from ipev_protocol.study.definition import ALL_SITES, IMPORTED, OTHER_SITES, SUPERSETS
 from ipev_protocol.study.learners import FEDERATED
 
 LABEL = "The network's gain"
 
 
 class Rivals(NamedTuple):
-    """`best` is None until a site's model has travelled."""
+    """`average` is the best of the averages. `best` is None until a site's model has travelled."""
 
     all_sites: View
     other_sites: View
@@ -34,7 +34,18 @@ def rivals_of(results: Tables, view: View, rows: str) -> Rivals:
     joint = replace(joint, design=study.design.name, developed_at=OTHER_SITES)
     ranked = results.ranked(joint)[["model", "feature_set", "developed_at"]].head(1)
     best = next((replace(joint, **each) for each in ranked.to_dict("records")), None)
-    average = replace(joint, model=learner)
+    recipes = [it for it in recipes_of(study, view) if it[0] != FEDERATED and it != BASELINE]
+    averages = [
+        replace(joint, model=model, feature_set=features)
+        for model, features in [(learner, name), *recipes]
+        if features != IMPORTED
+    ]
+
+    def standing(average: View) -> tuple[int, float]:
+        cells = results.external_cells(average).values()
+        return len(cells), sum(cell.auroc for cell in cells)
+
+    average = max(averages, key=standing)
     return Rivals(replace(joint, developed_at=ALL_SITES), joint, average, best)
 
 
@@ -55,9 +66,11 @@ def network_answer(results: Tables, view: View) -> Answer | None:
             "The gain from fitting one model across the network is unknown.", {LABEL: text}
         )
     verdicts, marks = [gap.against("the best single site's")], [gap.mark("Best single site")]
+    text = f"{how}, it gained {gap.text()} in AUROC over {model_in_words(rivals.best)}"
     if average := Gap.between(cells, results.external_cells(rivals.average)):
-        verdicts.append(average.against("the average of the sites' models"))
+        verdicts.append(average.against("the best average of the sites' models"))
+        text += f", and {average.text()} over {model_in_words(rivals.average)}"
         marks.append(average.mark("Sites' average"))
-    headline = f"One model fitted across the network did {contrasted(verdicts)}."
-    text = f"{how}, it gained {gap.text()} in AUROC over {model_in_words(rivals.best)}."
-    return Answer(headline, {LABEL: text}, [Strip("The network's gain in AUROC over", marks, 0)])
+    headline = f"One model fitted across the network was {contrasted(verdicts)}."
+    strip = Strip("The network's gain in AUROC over", marks, 0)
+    return Answer(headline, {LABEL: f"{text}."}, [strip])

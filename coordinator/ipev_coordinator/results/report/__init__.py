@@ -102,6 +102,7 @@ def body(
             featured=f"{model_label(view.key())} · {problem_label(study, view)}",
             matrices=matrices(results, view),
             own=own and (own[0], own[1].key, formula(results.network, own[1])),
+            is_stand_in=view.key() != view.released,
             models=models,
             on_offer=set(model_files),
             methods=methods(results),

@@ -63,8 +63,11 @@ def network_model(results: Tables, view: View) -> Table:
     if not results.study.federates:
         return Table("", [], [])
     rivals, rows = rivals_of(results, view, "test"), []
-    if best := rivals_of(results, view, "all").best:  # The one that the answer names.
-        rivals = rivals._replace(best=replace(best, rows="test"))
+    named = rivals_of(results, view, "all")
+    is_wider = named.other_sites.rows == "all" and results.external_cells(named.other_sites)
+    if is_wider:  # The table shows the rivals that the answer names.
+        best = named.best and replace(named.best, rows="test")
+        rivals = rivals._replace(average=replace(named.average, rows="test"), best=best)
     header = [
         "Site",
         "Network (internal)",
@@ -81,6 +84,12 @@ def network_model(results: Tables, view: View) -> Table:
         f"AUROC (95% CI) on each site's {ROWS['test']}."
         f" The own and averaged models are {recipe_label(*rivals.average.recipe)}."
     )
+    if is_wider:
+        note += (
+            " Only those rows can test a model that was fitted at the site. The answer's gains "
+            f"differ from these, and are more precise: they are on each {ROWS['all']}, and leave "
+            "out the best model's own site when comparing with it."
+        )
     return Table("The network's model against the sites' own", header, rows, note)
 
 

@@ -118,17 +118,23 @@ def context(results: Tables, view: View) -> Table:
 
 def recalibration(results: Tables, view: View) -> Table:
     before, after = (results.model_cells(replace(view, recalibrated=r)) for r in (False, True))
-    rows = []
+    # A line is of use only with the model's formula, and would be wrong with any other.
+    has_file, rows = view.key() == view.released, []
     for site, new in after.items():
         old = before[site]
         line = [number(each, 2) for each in (old.calibration_intercept, old.calibration_slope)]
         changes = map(three_figures, (old.brier, new.brier, old.e_avg, new.e_avg))
-        rows += [[site, *line, *changes]] if pd.notna(old.brier) else []
-    header = ["Site", "Intercept", "Slope", "Brier before", "Brier after"]
+        rows += [[site, *line * has_file, *changes]] if pd.notna(old.brier) else []
+    header = ["Site", *["Intercept", "Slope"] * has_file, "Brier before", "Brier after"]
     header += ["E-statistic before", "E-statistic after"]
     used = " or ".join({ROWS[cell.rows]: None for cell in after.values()})
+    lines = "New log odds = intercept + slope × log odds."
+    if not has_file:
+        lines = (
+            "Its lines are not shown, since they do not fit the formula of all the sites' model."
+        )
     note = (
-        f"{model_label(view.key())}, on the {used}. New log odds = intercept + slope × log odds. "
+        f"{model_label(view.key())}, on the {used}. {lines} "
         "For the results after, each person was scored by a line fitted to the others."
     )
     return Table("Its recalibration at each site", header, rows, note)

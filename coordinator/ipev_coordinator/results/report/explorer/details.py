@@ -48,7 +48,10 @@ def details(
     names = [named.get(_file_key(cell)) for cell in cells]
     near = _nearest(results.cells, view)
     return {
-        "notes": [list(_notes(cell, cell.Index in near)) for cell in cells],
+        "notes": [
+            list(_notes(cell, cell.Index in near, bool(name)))
+            for cell, name in zip(cells, names, strict=True)
+        ],
         "facts": _facts(results, cells),
         "aurocs": results.cells[["auroc", "auroc_lower", "auroc_upper"]].to_numpy().tolist(),
         "pooled": _pooled(results, rows),
@@ -73,7 +76,7 @@ def _file_key(cell: Any) -> tuple[Any, ...]:
     return ModelKey.of(cell), *line
 
 
-def _notes(cell: Any, has_curves: bool) -> Iterator[str]:
+def _notes(cell: Any, has_curves: bool, has_file: bool) -> Iterator[str]:
     if cell.internal:
         yield f"This is internal validation: {ROWS[cell.rows]}."
     if cell.reason != "ok":
@@ -86,8 +89,11 @@ def _notes(cell: Any, has_curves: bool) -> Iterator[str]:
         yield "This site has not proposed features."
     if cell.developed_at == OTHER_SITES:
         yield "This model leaves the site out only to test the method, and so has no file."
+        yield "Its intercept and slope do not fit the formula of all the sites' model."
     if cell.auroc >= 0 and cell.recalibrated:
-        yield "Each person was scored by a line fitted to the others. The file's is fitted to all."
+        yield "Each person was scored by a recalibration line fitted to the other people here."
+        if has_file:
+            yield "The line in the model's file is fitted to all of them."
     if cell.auroc >= 0 and not has_curves:
         has_table = isinstance(cell.risk_table, np.ndarray)
         yield "This report has no room for its curves." if has_table else "It has no curves."

@@ -68,6 +68,7 @@ async function openCell(number, site) {
     button("Close", () => dialog.close(), { class: "close" }),
     html("h2", { id: "cell-title" }, `${row.name} at ${data.sites[site]}`),
     html("p", { class: "note" }, `${grid.captions[0]}.${facts.length ? " Brackets hold 95% intervals." : ""}`),
+    document.querySelector("#findings > .notice")?.cloneNode(true),
     notes.length > 0 && html("p", { class: "notice" }, notes.join(" ")),
     html("dl", {}, facts.map(([name, texts]) => html("div", {}, html("dt", {}, name), html("dd", {}, texts[cell])))),
     curves(grid, row, site),
