@@ -125,7 +125,7 @@ def test_a_study_that_only_counts_says_what_each_site_can_do(counted, page):
     assert table["can_validate"].tolist() == ["yes", "barely", "no", "barely"]
     page.goto((out / "report.html").as_uri())
     expect(page.locator("article").first).to_contain_text("For none of 3 problems")
-    expect(page.locator("article")).to_contain_text("Enough events for 3 problems at north.")
+    expect(page.locator("article")).to_contain_text("At least 100 events for 3 problems at north.")
     expect(page.locator("#feasibility tr", has_text="east").first).to_contain_text("4,005≤20")
     assert page.locator("nav a").all_text_contents() == [
         *(

@@ -54,9 +54,13 @@ class Evidence:
         return None if self.view.developed_at == ALL_SITES else next(rows.itertuples(), None)
 
     @property
+    def sites_above_chance(self) -> int:
+        return sum(cell.auroc_lower > 0.5 for cell in self.cells.values())
+
+    @property
     def beats_chance(self) -> bool:
-        above = sum(cell.auroc_lower > 0.5 for cell in self.cells.values())
-        return bool(self.pooled and self.pooled.lower > 0.5) or above > len(self.cells) / 2
+        at_most_sites = self.sites_above_chance > len(self.cells) / 2
+        return bool(self.pooled and self.pooled.lower > 0.5) or at_most_sites
 
     @cached_property
     def wrong_level(self) -> list[Any]:

@@ -10,29 +10,33 @@ from ipev_coordinator.results.tables.tables import Tables
 from ipev_protocol.study.problems import Problem
 
 MOST_IN_THE_PICTURE = 16
+_MET = f"At least {ENOUGH_EVENTS} events"
 
 
 def feasibility_answer(results: Tables) -> Answer:
     table = results.feasibility
     problems = {Problem(*problem): own for problem, own in table.groupby(Problem.columns())}
     # A site that can develop can also validate, and a model needs another to validate it.
-    able = sum(
-        (own["can_develop"] == "yes").any() and (own["can_validate"] == "yes").sum() > 1
-        for own in problems.values()
-    )
+    able = [
+        f"“{problem_title(results.study, problem)}”"
+        for problem, own in problems.items()
+        if (own["can_develop"] == "yes").any() and (own["can_validate"] == "yes").sum() > 1
+    ]
     if len(problems) > 1:
-        subject = f"For {able or 'none'} of {len(problems)} problems, the sites have"
+        subject = f"For {len(able) or 'none'} of {len(problems)} problems, the sites have"
     else:
         subject = "The sites have" if able else "The sites have not shown"
-    headline = f"{subject} enough people to develop a model and to validate it elsewhere."
-    points = {
-        "To develop": _where(table, "can_develop", len(problems)),
-        "To validate": _where(table, "can_validate", len(problems)),
-    }
+    headline = f"{subject} the minimum of events to develop a model and to validate it elsewhere."
+    points = {"Feasible": f"{listed(able, 4)}."} if able and len(problems) > 1 else {}
+    develop, validate = (_where(table, it, len(problems)) for it in ("can_develop", "can_validate"))
+    if develop == validate:
+        points["To develop or validate"] = develop
+    else:
+        points |= {"To develop": develop, "To validate": validate}
     if len(margins := table["auroc_margin"].dropna()):
         points["Precision"] = (
             f"A validation would typically give an AUROC of {ASSUMED_AUROC} to within "
-            f"±{margins.median():.3f}."
+            f"±{margins.median():.3f}. Precise calibration needs far more than the minimum."
         )
         points["To go on"] = "Add models to the study, and post it again. Sites keep their people."
     return Answer(headline, points, [_strip(results, problems)] if table["events"].any() else [])
@@ -41,16 +45,18 @@ def feasibility_answer(results: Tables) -> Answer:
 def _where(table: pd.DataFrame, column: str, problems: int) -> str:
     able, barely = (table[table[column] == verdict] for verdict in ("yes", "barely"))
     if problems == 1:
-        named = {"Enough events": [*able["site"]], "Barely enough": [*barely["site"]]}
+        named = {_MET: [*able["site"]], "Barely possible": [*barely["site"]]}
         lines = [f"{words} at {listed(sites)}." for words, sites in named.items() if sites]
     else:
         counts = able["site"].value_counts(sort=False).sort_values(ascending=False, kind="stable")
         sites = [f"{counted(count, 'problem')} at {site}" for site, count in counts.items()]
-        lines = [f"Enough events for {listed(sites, 4)}."] * bool(sites)
+        lines = [f"{_MET} for {listed(sites, 4)}."] * bool(sites)
         sure, either = (
             len(it.groupby(Problem.columns())) for it in (able, pd.concat([able, barely]))
         )
-        lines += [f"For {counted(either - sure, 'problem')}, barely enough."] * (either > sure)
+        lines += [f"For {counted(either - sure, 'problem')}, it is barely possible."] * (
+            either > sure
+        )
     return " ".join(lines) or "No site has shown enough people."
 
 
@@ -71,6 +77,6 @@ def _strip(results: Tables, problems: dict[Problem, pd.DataFrame]) -> Strip:
         ]
     marks = [it if it.dots or it.note else it._replace(note="too few") for it in marks]
     marks.sort(key=lambda mark: -sum(mark.dots))
-    title = f"Events at each site ({ENOUGH_EVENTS} are enough)"
+    title = f"Events at each site (minimum: {ENOUGH_EVENTS})"
     title += f": the first {MOST_IN_THE_PICTURE}" * (len(marks) > MOST_IN_THE_PICTURE)
     return Strip(title, marks[:MOST_IN_THE_PICTURE], ENOUGH_EVENTS, is_ratio=True)

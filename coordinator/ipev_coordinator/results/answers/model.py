@@ -151,7 +151,7 @@ def _risks(evidence: Evidence) -> Iterator[str]:
     elif evidence.calibration == "sound":
         yield f"They were close to the observed risks at {share_of(sites, sites)}."
     else:
-        yield "No site showed them to be off, but the data are too few to show that they are right."
+        yield "No site showed them to be off, but not every interval shows them to be near enough."
 
 
 def _decisions(evidence: Evidence) -> Iterator[str]:

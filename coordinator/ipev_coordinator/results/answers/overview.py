@@ -44,7 +44,7 @@ def overview_answer(results: Tables, view: View) -> Answer | None:
         unknown = sum(it.calibration == "unknown" and not it.must_recalibrate for it in useful)
         points["Their risks"] = (
             f"Recalibration is needed first for {off or 'none'} of the {len(useful)}."
-            + f" For {unknown}, the data are too few to tell." * bool(unknown)
+            + f" For {unknown}, the intervals leave it open." * bool(unknown)
         )
     for verdict, words in list(VERDICTS.items())[1:]:
         if names := [f"“{problem_title(study, it.view)}”" for it in every if it.verdict == verdict]:

@@ -60,6 +60,7 @@ class _Grid:
         self.labels: dict[Panel, list[tuple[str, str]]] = defaultdict(list)
         self.internal: dict[Panel, None] = {}
         self.used: set[Panel] = set()
+        self.why_not: dict[Panel, str] = {}
 
     def start(self, title: str, axes: tuple[str, str], notes: list[str]) -> None:
         caption = self.caption
@@ -93,12 +94,16 @@ class _Grid:
                 drawn.append((panel, cell))
             elif panel not in self.used:
                 status = STATUSES["not_planned" if cell is None else cell.reason]
-                text = "no table" if status.look == "ok" else status.short
-                panel.write(0.5, 0.5, text, ha="center", color=GREY)
+                self.why_not[panel] = "no table" if status.look == "ok" else status.short
             self.used.add(panel)
         return drawn
 
     def finish(self, x: tuple[float, float], y: tuple[float, float], key: list[Line2D]) -> Canvas:
+        for panel, text in self.why_not.items():
+            if panel.lines:  # A baseline or another group is drawn there.
+                self.labels[panel].insert(0, (f"Model: {text}", BLUE))
+            else:
+                panel.write(0.5, 0.5, text, ha="center", color=GREY)
         covered = {it: _covered(it, labels, (x, y)) for it, labels in self.labels.items()}
         for (row, site), panel in self.panels.items():
             panel.scale(x, y, row == len(self.rows) - 1, site == self.sites[0])

@@ -19,6 +19,7 @@ from ipev_coordinator.results.tables import features
 from ipev_coordinator.results.tables.labels import model_label, problem_label, three_figures
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View, of_problem
+from ipev_protocol.study.models import PointsModel
 from ipev_protocol.study.questions import TARGET
 
 MOST_COEFFICIENTS = 20
@@ -39,7 +40,7 @@ def coefficients(results: Tables, view: View) -> Canvas:
         height + 0.4,
         title if len(table) < len(every) else "Coefficients",
         f"{problem_label(results.study, view)} · model: {model_label(view.released)}",
-        ["Age, counts and scores are per unit. Penalised coefficients are not causal effects."],
+        ["Age, counts and scores are per unit. These weights are not causal effects."],
     )
     panel, rows = Panel(canvas, left, 0, width, height), np.arange(len(table))
     panel.boxes((0, values), (rows - 0.35, rows + 0.35), np.where(values > 0, VERMILION, BLUE))
@@ -49,7 +50,9 @@ def coefficients(results: Tables, view: View) -> Canvas:
         y, text = ROW * (row + 0.5), three_figures(value)
         canvas.write(left - 0.06, y, name, ha="right", size=SMALL)
         canvas.write(left + width + 0.55, y, text, ha="right", size=SMALL)
-    canvas.write(left + width / 2, height + 0.3, "Coefficient (log odds ratio)", ha="center")
+    is_score = isinstance(features.models(results.network).get(view.released), PointsModel)
+    unit = "Points" if is_score else "Coefficient (log odds ratio)"
+    canvas.write(left + width / 2, height + 0.3, unit, ha="center")
     return canvas
 
 

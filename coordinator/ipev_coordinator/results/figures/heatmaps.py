@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import pandas as pd
 from matplotlib.collections import PathCollection
@@ -31,7 +32,7 @@ from ipev_coordinator.results.tables.heatmap import (
 from ipev_coordinator.results.tables.labels import model_label, problem_label
 from ipev_coordinator.results.tables.statuses import STATUSES
 from ipev_coordinator.results.tables.tables import Tables
-from ipev_coordinator.results.tables.views import View
+from ipev_coordinator.results.tables.views import View, in_split, of_model
 
 # Fill, hatching and its colour.
 LOOKS = {
@@ -52,11 +53,14 @@ def models(results: Tables, view: View, difference: bool = False) -> Canvas:
 def predictors(results: Tables, view: View) -> Canvas:
     view = results.linear_view(view)
     table, sites = prevalence(results.network, view.released), list(results.study.sites)
-    evaluated = set(table["site"])
+    released = replace(view, developed_at=view.released.developed_at)
+    cells = of_model(in_split(results.cells, view), released)
+    lacking = cells[cells["auroc"].isna() & ~cells["validated_at"].isin(table["site"])]
+    reasons = lacking.groupby("validated_at")["reason"].first()
 
     def cell(percent: float | None, site: str) -> Cell:
-        if site not in evaluated or percent is None:
-            return Cell("not_measured")
+        if percent is None:
+            return Cell(reasons.get(site, "not_measured"))
         return Cell("few_carriers") if pd.isna(percent) else Cell("ok", percent)
 
     rows = []

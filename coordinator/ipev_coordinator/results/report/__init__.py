@@ -19,7 +19,13 @@ from ipev_coordinator.results.report.explorer import explorer_data, pack
 from ipev_coordinator.results.report.formulas import formula
 from ipev_coordinator.results.report.layout import Table
 from ipev_coordinator.results.report.methods import definitions, methods
-from ipev_coordinator.results.report.sections import COUNTING_SECTIONS, READINGS, SECTIONS, Section
+from ipev_coordinator.results.report.sections import (
+    COUNTING_SECTIONS,
+    OF_THE_FEATURED_MODEL,
+    READINGS,
+    SECTIONS,
+    Section,
+)
 from ipev_coordinator.results.report.terms import Glossary
 from ipev_coordinator.results.report.tripod import checklist
 from ipev_coordinator.results.tables.exports import Export, ModelTexts, exports
@@ -72,6 +78,8 @@ def body(
     """`pictures` gives each figure's source and downloads; `links`, the server's addresses."""
     study, found = results.study, answers(results, view)
     plan = COUNTING_SECTIONS if study.only_counts else SECTIONS
+    if results.models.empty:
+        plan = {name: each for name, each in plan.items() if name not in OF_THE_FEATURED_MODEL}
     if results.linear_view(view) != view:  # These would be of another model than the featured one.
         pictures = {it: pictures[it] for it in pictures if it not in ("coefficients", "predictors")}
     numbers = {"Figure": count(1), "Table": count(1)}

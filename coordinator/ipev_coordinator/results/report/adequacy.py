@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ipev_coordinator.results.report.layout import Table, banded
+from ipev_coordinator.results.tables.feasibility import ENOUGH_EVENTS
 from ipev_coordinator.results.tables.follow_up import NOTABLE_GAP
 from ipev_coordinator.results.tables.labels import ROWS, model_label, percent, problem_title
 from ipev_coordinator.results.tables.statuses import STATUSES
@@ -68,8 +69,8 @@ def follow_up(results: Tables, view: View) -> Table:
         note += " This window ends with the entry, so it is complete even if leaving ended that."
     if is_plain:
         note += (
-            " Every other result uses the plain risk, which OHDSI's rules give. It is said to "
-            f"differ from {NOTABLE_GAP:.0%} of the corrected one."
+            " Every other result uses the plain risk, which OHDSI's rules give. “Differs” marks "
+            f"one that is off the corrected risk by {NOTABLE_GAP:.0%} of that risk, or more."
         )
     title = f"Follow-up and risk, for {problem_title(results.study, view)}"
     return Table(title, [*header, "Corrected risk (95% CI)"], rows, note, labels=2)
@@ -105,10 +106,12 @@ def sample_size(results: Tables, view: View) -> Table:
         ]
         for row in own.sort_values("purpose", kind="stable").itertuples()
     ]
-    header = ["Site", "To", "Enough", "Events", "Needed", "For O ÷ E", "For slope", "For AUROC"]
+    header = ["Site", "To", "Met", "Events", "Needed", "For O ÷ E", "For slope", "For AUROC"]
     note = (
-        "By Riley's criteria, at each site's own risk and AUROC. To develop: shrinkage of 10% at "
+        f"These targets for precision can ask far more than the usual minimum of {ENOUGH_EVENTS} "
+        "events. They are at each site's own risk and AUROC. To develop: shrinkage of 10% at "
         "most, were every candidate feature fitted with no penalty. To validate: 95% intervals no "
         "wider than 0.2 for O ÷ E and the slope, and 0.1 for AUROC."
     )
-    return Table(f"Were there enough events for {model_label(view.key())}?", header, rows, note, 3)
+    title = f"Riley's sample sizes for precise results of {model_label(view.key())}"
+    return Table(title, header, rows, note, 3)

@@ -22,6 +22,7 @@ from ipev_coordinator.results.tables.labels import (
     design_label,
     feature_set_label,
     interval,
+    listed,
     model_label,
     number,
     origin_label,
@@ -117,7 +118,8 @@ def pooled(results: Tables, view: View) -> Table:
     cells = in_view(results.cells, view)
     measured = by_model(cells[cells["status"].isin(MEASURED)])
     rows = []
-    for key in ranked | aurocs:
+    featured = (*view.recipe, view.developed_at)
+    for key in sorted(ranked | aurocs, key=lambda it: it != featured or it in ranked):
         row = aurocs[key]
         prediction = f"{row.prediction_lower:.3f} to {row.prediction_upper:.3f}"
         rows.append(
@@ -125,7 +127,7 @@ def pooled(results: Tables, view: View) -> Table:
                 origin_label(ModelKey.of(row)),
                 recipe_label(*key[:2]) + lacking(measured[key].status if key in measured else "ok"),
                 str(row.sites),
-                number(ranked[key].adjusted) if key in ranked else "–",
+                number(ranked[key].adjusted) if key in ranked else "not ranked",
                 interval(row.pooled, row.lower, row.upper),
                 prediction if row.sites > 2 else "–",
                 number(row.i2_percent, 0),
@@ -135,10 +137,10 @@ def pooled(results: Tables, view: View) -> Table:
     note = (
         f"{view.describe(results.study)}. No model visits its own site, so each meets a "
         "different set. The sites' data-driven models are ranked by their mean external AUROC, "
-        "adjusted for how hard those sites are."
+        "adjusted for how hard those sites are. A featured model that is not ranked comes first."
     )
     header += ["I², %"]
-    return Table("Every model's pooled AUROC, in the order of their ranking", header, rows, note, 2)
+    return Table("Every model's pooled AUROC", header, rows, note, 2)
 
 
 def _of_site(table: pd.DataFrame, view: View) -> pd.DataFrame:
@@ -178,7 +180,8 @@ def table2(results: Tables, view: View) -> Table:
     rows_used = ROWS[table["external_rows"].iloc[0]] if len(table) else ""
     note = f"External: mean (SD) on the {rows_used}, over the sites common to all rows ({shared})."
     header = [f"{group}: {metric}" for group in groups for metric in ("AUROC", "AUPRC")]
-    title = f"Internal and external validation of the models from {origin_label(view)}"
+    kinds = sentence(listed(sorted({row[1] for row in rows}, reverse=True)) or "no")
+    title = f"{kinds} validation of the models from {origin_label(view)}"
     return Table(title, ["Model", "Validation", *header], rows, note, labels=2)
 
 
@@ -263,12 +266,15 @@ def optimism(results: Tables, view: View) -> Table:
 
 def missing(results: Tables, view: View) -> Table:
     cells = results.cells[~results.cells["status"].isin(MEASURED)]
-    where = cells["cause"].where(cells["status"] != "pending").fillna(cells["validated_at"])
+    where = cells["cause"].fillna(cells["validated_at"])
     counts = cells.groupby(["reason", "status", where.rename("site")]).size()
     rows = [
-        [site, STATUSES[reason].reason, status, f"{count:,}"]
+        [listed(site.split(), 3), STATUSES[reason].reason, status, f"{count:,}"]
         for (reason, status, site), count in counts.items()
     ]
     title, total = "Cells with no ordinary result", len(results.cells)
-    note = f"Of {total:,} cells in the whole study. None of these enters a pooled result."
+    note = (
+        f"Of {total:,} cells in the whole study. Each is counted at the site that caused it, or "
+        "for which it waits. None of these enters a pooled result."
+    )
     return Table(title, ["Site", "Reason", "Status in metrics.csv", "Cells"], rows, note, labels=3)

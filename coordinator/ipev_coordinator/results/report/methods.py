@@ -226,8 +226,11 @@ def _development(results: Tables) -> Iterator[str]:
     study = results.study
     if study.models or study.parsimonious:
         released = {key.developed_at for key in results.network.developments}
-        developers = listed([site for site in study.sites if site in released], 60) or "no site"
-        yield f"Models were developed separately at {developers}."
+        developers = listed([site for site in study.sites if site in released], 60)
+        if developers:
+            yield f"Models were developed separately at {developers}."
+        else:
+            yield "No site has released a model of its own, so what follows is the plan."
         yield "The baseline used age in years and sex, or one alone where it is marked so."
         for learner in study.models:
             if learner.name == FEDERATED:

@@ -2,6 +2,7 @@
 
 from urllib.parse import urlencode
 
+from ipev_coordinator.results.answers.claims import share_of
 from ipev_coordinator.results.answers.evidence import Evidence
 from ipev_coordinator.results.answers.overview import VERDICTS, each_problem
 from ipev_coordinator.results.report.layout import Table, banded
@@ -18,8 +19,9 @@ def problems(results: Tables, view: View) -> Table:
     every = each_problem(results, view) if len(study.problems) > 1 else []
     header = ["Problem", "Best model", "Verdict", "Recalibrate", "Sites", "Pooled AUROC (95% CI)"]
     note = (
-        "Helped: it beat chance, and beat treating all and treating none at most other sites, as "
-        "developed or once recalibrated. Choose a problem to see its heatmap."
+        "Helped: it beat chance, pooled or at most other sites one by one. It also beat treating "
+        "all and treating none at most other sites, as developed or once recalibrated. Choose a "
+        "problem to see its heatmap."
     )
     rows = [[problem_title(study, each.view), *_findings(each)] for each in every]
     chosen = study.naming([*Problem.columns(), "model", "feature_set"])
@@ -32,9 +34,13 @@ def problems(results: Tables, view: View) -> Table:
 def _findings(evidence: Evidence) -> list[str]:
     if not (evidence.cells and (pooled := evidence.pooled)):
         return ["–", VERDICTS[evidence.verdict], "–", str(len(evidence.cells)), "–"]
+    verdict = VERDICTS[evidence.verdict]
+    if evidence.beats_chance and pooled.lower <= 0.5:
+        where = share_of(evidence.sites_above_chance, len(evidence.cells))
+        verdict += f" (above chance at {where}, though not when pooled)"
     return [
         model_label(evidence.view),
-        VERDICTS[evidence.verdict],
+        verdict,
         "yes" if evidence.must_recalibrate else _RECALIBRATE[evidence.calibration],
         str(len(evidence.cells)),
         interval(pooled.pooled, pooled.lower, pooled.upper),

@@ -83,6 +83,7 @@ SECTIONS = {
     "tripod": Section("TRIPOD+AI checklist"),
     "files": Section("Signatures and data"),
 }
+OF_THE_FEATURED_MODEL = ("time", "performance", "calibration", "use", "fairness")
 COUNTING_SECTIONS = {
     "feasibility": Section("What each site can do", (feasibility.by_site,)),
     "people": Section("Sites and people", folded=SECTIONS["people"].folded),

@@ -174,7 +174,7 @@ class Network:
     @cached_property
     def concept_names(self) -> dict[int, str]:
         """Where vocabularies disagree on a name, the site that comes first in the roster wins."""
-        names: dict[int, str] = {}
+        names = {8507: "MALE", 8532: "FEMALE"}  # No site names an existing model's concepts.
         proposals = (body.names for _, body in self.finished("propose", Proposal))
         for each in reversed([*proposals, *(body.names for body in self.developments.values())]):
             names.update(each)

@@ -71,8 +71,8 @@ STATUSES: dict[str, Status] = {
     Code.EMPTY_FEATURE_SET: Status("none", "no features", "The feature set is empty."),
     Code.INVALID_MODEL: Status("failed", "bad model", "The site refused the model as invalid."),
     Code.DATA_CHANGED: Status("failed", "new data", "The site's data changed during the study."),
-    Code.CDM_UNREACHABLE: Status("failed", "no CDM", "The site could not reach its database."),
-    Code.CDM_INVALID: Status("failed", "bad CDM", "The site's database failed its checks."),
+    Code.CDM_UNREACHABLE: Status("failed", "unreachable", "The site could not reach its database."),
+    Code.CDM_INVALID: Status("failed", "failed checks", "The site's database failed its checks."),
     Code.QUERY_FAILED: Status("failed", "failed", "A query failed at the site."),
     Code.NOT_CONVERGED: Status("failed", "diverged", "The fit did not converge."),
     Code.SINGLES_OUT: Status(

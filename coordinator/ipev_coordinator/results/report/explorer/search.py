@@ -45,7 +45,8 @@ def searchable(results: Tables) -> dict[str, Any]:
                 "choice": vars(problem)
                 | dict(zip(("design", "repeat"), map(str, split), strict=False)),
                 "caption": problem_label(study, problem)
-                + (f" · {design_label(split[0])}, repeat {split[1]}" if len(splits) > 1 else ""),
+                + (f" · {design_label(split[0])}, repeat {split[1]}" if len(splits) > 1 else "")
+                + f" · “Used by” covers any {'design, ' * (not selects)}learner and feature set",
                 "lines": sorted(lines.values(), key=_most_wanted),
             }
             for (problem, *split), lines in lists.items()

@@ -16,7 +16,7 @@ function drawFeatures(most = find.value ? 50 : FIRST_FEW) {
   };
   filled(document.getElementById("found"), {}, [
     html("figcaption", { role: "status" }, html("b", {}, `${what}. `), `${caption}.`,
-      found.length > most && ` These are the ${count(most)} that most sites chose.`),
+      found.length > most && ` These are the first ${count(most)}, by how often they were chosen and then by name.`),
     found.length > 0 && html("div", { class: "scroll" }, html("table", {},
       html("thead", {}, html("tr", {}, header.map((name) => html("th", { scope: "col" }, name)))),
       html("tbody", {}, found.slice(0, most).map(([name, ...rest]) =>
