@@ -7,12 +7,14 @@ import numpy as np
 from ipev_coordinator.results.answers import answers
 from ipev_coordinator.results.answers.claims import Mark, Strip
 from ipev_coordinator.results.answers.evidence import SOUND, Evidence
+from ipev_coordinator.results.answers.periods import view_for_advice
 from ipev_coordinator.results.figures.canvas import BLUE, GREY, INK, Canvas
 from ipev_coordinator.results.figures.panel import Panel, limits_of, ratio_ticks
 from ipev_coordinator.results.figures.words import SMALL, printable, widest
 from ipev_coordinator.results.tables.labels import model_label, problem_label
 from ipev_coordinator.results.tables.tables import Tables
 from ipev_coordinator.results.tables.views import View
+from ipev_protocol.study.questions import TARGET
 
 WIDTH, ROW, ABOVE, BELOW = 3.7, 0.15, 0.2, 0.3
 WIDEST_AUROCS = (-0.25, 1.0)  # An interval beyond these is cut at the edge.
@@ -25,8 +27,10 @@ def estimates(results: Tables, view: View) -> Canvas:
     if study.only_counts:
         caption = "From banded counts."
     elif len(found.first) > 1 or len(study.problems) == 1:
-        model = model_label(Evidence(results, view).view)
-        caption = f"{problem_label(study, view)} · model: {model}. {caption}"
+        advised = Evidence(results, view_for_advice(results, view)).view
+        group = f" · each site's results are in {advised.group}" * (advised.group != TARGET)
+        model = model_label(advised)
+        caption = f"{problem_label(study, advised)} · model: {model}{group}. {caption}"
     labels = [_label(mark) for strip in found.strips for mark in strip.marks]
     left, y = widest(labels, SMALL) + 0.1, 0.0
     height = sum(ABOVE + ROW * len(strip.marks) + BELOW for strip in found.strips)
