@@ -52,8 +52,9 @@ def main() -> None:
             own = {"target": TARGETS[target], "population": windows[window]}
             seconds, alone = run(folder, sites, f"{target}-{window}", **own)
             same = together[(together["target"] == target) & (together["risk_window"] == window)]
-            counts = (each[["patients", "events"]].to_numpy().tolist() for each in (same, alone))
-            assert next(counts) == next(counts), (target, window)
+            wide, narrow = (it[["patients", "events"]].to_numpy(float) for it in (same, alone))
+            # A band of 10 lies within the band of 20, or is the very same band.
+            assert (np.abs(wide - narrow) <= 5).all(), (target, window)
             apart += seconds
     print(f"{sum(network.people[name] for name in sites):,} people at three sites")
     for label, one, six in zip(("wall", "CPU", "CPU of the steps"), grid, apart, strict=True):

@@ -27,7 +27,8 @@ def grow(sample: Sample, points: list[Settings]) -> Iterator[Ensemble]:
         weight, says = sample.weight / sample.weight.sum(), []
         while len(trees) < settings["trees"] and (found := stumps.best(weight)):
             tree, is_wrong = found
-            if (error := weight @ is_wrong) >= 0.5:
+            # Not a dot product, which would leave BLAS's threads spinning between rounds.
+            if (error := weight[is_wrong].sum()) >= 0.5:
                 break
             trees.append(tree)
             says.append(settings["rate"] * math.log((1 - error) / error))
