@@ -34,7 +34,7 @@ def what_leaves(study: Study, steps: Counter[str], k: int) -> Iterator[str]:
         "the average and spread of age and of time on record."
     )
     if study.divides_people:
-        yield f"  In a random part, like a test set, {k + 1} to {floor} can show as {3 * k // 2}."
+        yield f"  In a random part, like a test set, a count as low as {k + 1} can be shown."
     if study.table1:
         yield f"  Also people with {', '.join(study.table1)}."
     if study.measures_follow_up:
