@@ -77,8 +77,9 @@ def validations_in(specification):
 
 
 def band(count):
+    """These studies have periods, so their bands above 20 are 20 wide."""
     assert count > 10
-    return (count - 1) // 10 * 10 + 5
+    return 15 if count <= 20 else (count - 1) // 20 * 20 + 10
 
 
 def auroc(outcome, risk):
